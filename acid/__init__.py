@@ -1,0 +1,77 @@
+"""acid: SQL and fluent queries over HATS sky catalogs, compiled to Dask graphs.
+
+Names are imported on first use, so that `import acid` is quick and workers load only the kernels.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from acid.errors import (
+    AcidError,
+    ConfigError,
+    ConnectionClosedError,
+    ExecutionError,
+    OutputError,
+    ParseError,
+    RegistryError,
+    ValidationError,
+)
+
+if TYPE_CHECKING:
+    from acid import agg, sql
+    from acid.api.catalog import Catalog
+    from acid.api.connection import Connection
+    from acid.api.default import (
+        configure,
+        in_cone,
+        init,
+        is_initialized,
+        open,
+        register_function,
+        register_moc,
+        shutdown,
+    )
+    from acid.api.result import Result
+    from acid.api.user_functions import function
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AcidError",
+    "Catalog",
+    "ConfigError",
+    "Connection",
+    "ConnectionClosedError",
+    "ExecutionError",
+    "OutputError",
+    "ParseError",
+    "RegistryError",
+    "Result",
+    "ValidationError",
+    "agg",
+    "configure",
+    "function",
+    "in_cone",
+    "init",
+    "is_initialized",
+    "open",
+    "register_function",
+    "register_moc",
+    "shutdown",
+    "sql",
+]
+
+# Where a name lives, if not with the default connection.
+_HOMES = {"Catalog": "catalog", "Connection": "connection", "Result": "result", "function": "user_functions"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agg", "sql"):
+        return importlib.import_module(f"acid.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'acid' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"acid.api.{_HOMES.get(name, 'default')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

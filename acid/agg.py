@@ -1,0 +1,78 @@
+"""Aggregates for `aggregate()`. Each takes a column or an expression; all but `list` skip null and NaN."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Agg:
+    name: str
+    column: str | None = None
+    fraction: float | None = None
+    order_by: str | Sequence[str] | None = None
+    descending: bool | Sequence[bool] = False
+
+
+def count(column: str | None = None) -> Agg:
+    """The number of rows, or of values in `column`."""
+    return Agg("count", None if column == "*" else column)
+
+
+def sum(column: str) -> Agg:
+    """The total. One of integers is exact, or an error if it overflows."""
+    return Agg("sum", column)
+
+
+def mean(column: str) -> Agg:
+    """The arithmetic mean."""
+    return Agg("mean", column)
+
+
+def min(column: str) -> Agg:
+    """The least value."""
+    return Agg("min", column)
+
+
+def max(column: str) -> Agg:
+    """The greatest value."""
+    return Agg("max", column)
+
+
+def std(column: str) -> Agg:
+    """The sample standard deviation."""
+    return Agg("std", column)
+
+
+def var(column: str) -> Agg:
+    """The sample variance."""
+    return Agg("var", column)
+
+
+def all(column: str) -> Agg:
+    """Whether a condition holds for every row."""
+    return Agg("all", column)
+
+
+def any(column: str) -> Agg:
+    """Whether a condition holds for some row."""
+    return Agg("any", column)
+
+
+def list(column: str, *, order_by: str | Sequence[str] | None = None, descending: bool | Sequence[bool] = False) -> Agg:
+    """Every value, null and NaN included."""
+    return Agg("list", column, order_by=order_by, descending=descending)
+
+
+def median(column: str) -> Agg:
+    """The exact median."""
+    return Agg("median", column)
+
+
+def quantile(column: str, q: float) -> Agg:
+    """The exact quantile at `q`, from 0 to 1, interpolated between the two nearest values."""
+    return Agg("quantile", column, fraction=q)
+
+
+def count_distinct(column: str) -> Agg:
+    """The exact number of different values."""
+    return Agg("count_distinct", column)

@@ -1,0 +1,1 @@
+"""What users hold: Connection, Catalog and Result."""

@@ -1,0 +1,35 @@
+"""Angles and positions as users give them."""
+
+import math
+from typing import Any
+
+from astropy import units
+from astropy.coordinates import SkyCoord
+
+from acid.errors import ValidationError
+from acid.plan.joins import check_radius
+from acid.sky.regions import Cone
+
+
+def arcseconds(angle: Any, name: str) -> float:
+    if not (isinstance(angle, units.Quantity) and angle.isscalar and angle.unit.is_equivalent(units.arcsec)):
+        raise ValidationError(
+            f"{name} must be one angle with its unit, not {angle!r}.",
+            f"Write {name}=1 * u.arcsec, after `import astropy.units as u`.",
+        )
+    return check_radius(float(angle.to_value(units.arcsec)))
+
+
+def cone(center: Any, radius: Any) -> Cone:
+    if isinstance(center, SkyCoord) and center.size == 1:
+        place = center.icrs.spherical
+        center = place.lon.deg.item(), place.lat.deg.item()
+    try:
+        ra, dec = (float(units.Quantity(part, units.deg).value) for part in center)
+    except (TypeError, ValueError):
+        raise ValidationError(f"The centre must be one SkyCoord, or (ra, dec) in degrees, not {center!r}.") from None
+    if not (math.isfinite(ra) and abs(dec) <= 90):
+        raise ValidationError(
+            f"The centre ({ra:g}, {dec:g}) is not on the sky.", "Give (ra, dec) in degrees, with Dec from -90 to 90."
+        )
+    return Cone(ra % 360, dec, arcseconds(radius, "radius"))

@@ -1,0 +1,251 @@
+"""The fluent verbs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from acid.agg import Agg
+from acid.api import angles
+from acid.api.grouping import Grouped, Shortcuts
+from acid.api.outputs import Outputs
+from acid.api.query import Query
+from acid.api.user_functions import UserFunction
+from acid.catalog import frames
+from acid.catalog.sources import TableSource
+from acid.errors import ValidationError
+from acid.frontend import fluent
+from acid.plan import functions, joins, verbs
+from acid.plan.expr import Expr, SortKey
+from acid.plan.nodes import Project, Scan, spine
+from acid.plan.relation import Relation, internal_name
+from acid.sky.regions import Region
+
+if TYPE_CHECKING:
+    from astropy.units import Quantity
+
+    from acid.api.connection import Connection
+
+Texts = str | Sequence[str]
+_DIRECTION = re.compile(r"(.*\S)\s+(asc|desc)\s*", re.IGNORECASE | re.DOTALL)
+
+
+def _flattened(texts: Iterable[Any]) -> list[str]:
+    return [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Catalog(Outputs, Shortcuts[Any]):
+    """A lazy query. Each verb gives a new Catalog; nothing is read until rows are asked for."""
+
+    _connection: Connection
+    _relation: Relation
+
+    @property
+    def alias(self) -> str:
+        """The name whose `_<alias>` suffix marks this catalog's clashing columns in a join."""
+        return self._relation.alias
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns."""
+        return list(self._relation.columns)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns, with their types, units and descriptions."""
+        return self._relation.schema
+
+    def __repr__(self) -> str:
+        more = f", ... ({len(self.columns):,} in all)" if len(self.columns) > 12 else ""
+        return f"<Catalog {self.alias}: {', '.join(self.columns[:12])}{more}>"
+
+    def where(self, condition: str) -> Catalog:
+        """Keep the rows that pass a SQL condition."""
+        return self._with(verbs.where(self._relation, self._expression(condition)))
+
+    def select(self, *columns: Texts, **named: str) -> Catalog:
+        """Keep, rename and compute columns: `select("id, g - r AS colour")`, or `select("id", colour="g - r")`."""
+        return self._with(verbs.select(self._relation, self._items(columns, named)))
+
+    def limit(self, n: int, *, offset: int = 0) -> Catalog:
+        """Keep the first `n` rows, after skipping `offset`."""
+        return self._with(verbs.limit(self._relation, verbs.row_count(n, "A limit"), offset))
+
+    def sort(self, *keys: Texts, descending: bool | Sequence[bool] = False) -> Catalog:
+        """Order the rows. NaN and null come last. Followed by `limit`, only the best of each pixel move."""
+        return self._with(verbs.sort(self._relation, self._sort_keys(_flattened(keys), descending)))
+
+    def distinct(self) -> Catalog:
+        """Keep one of each set of equal rows."""
+        return self._with(verbs.distinct(self._relation))
+
+    def in_region(self, region: Any) -> Catalog:
+        """Keep the rows in a region: a registered name, a MOC file, a `mocpy.MOC`, or a catalog's footprint."""
+        found = region._footprint() if isinstance(region, Catalog) else self._connection._names.region_from(region)
+        return self._with(
+            verbs.where(self._relation, functions.in_region(found, *self._relation.coordinates("in_region")))
+        )
+
+    def explode(self, *columns: Texts) -> Catalog:
+        """A row for each item of these list columns, which run in step, or of a nested column."""
+        return self._with(verbs.explode(self._relation, _flattened(columns)))
+
+    def group_by(self, *keys: Texts, **named: str) -> Grouped:
+        """Group by columns or expressions, for `aggregate`, a shortcut such as `count`, or `collect_lists`."""
+        if not (items := self._items(keys, named)):
+            raise ValidationError("group_by() needs at least one key.", "For one group of all rows, use aggregate().")
+        return Grouped(self, items)
+
+    def aggregate(self, *values: Agg | str, **named: Agg | str) -> Catalog:
+        """One row of aggregates over all rows: `aggregate(n=acid.agg.count())`."""
+        return Grouped(self, ()).aggregate(*values, **named)
+
+    def crossmatch(
+        self,
+        other: Catalog,
+        *,
+        radius: Quantity,
+        how: str = "inner",
+        maxmatch: int = 1,
+        dist_col: str | None = None,
+        suffix: str | None = None,
+        nested: bool = False,
+        order_by: Texts | None = None,
+    ) -> Catalog:
+        """Pair each row with its `maxmatch` nearest in `other` within `radius`; -1 keeps them all.
+
+        `how="left"` keeps rows with no counterpart, and `how="anti"` only those. `dist_col` names the
+        distance, in arcseconds. `nested` gives one row for each left row, with its partners in lists.
+        """
+        if not isinstance(other, Catalog):
+            raise ValidationError(
+                f"crossmatch() takes a Catalog, not {type(other).__name__}.",
+                "Open it first: acid.open(name), or acid.open(table, ra=..., dec=...).",
+            )
+        right, names = joins.set_apart(self._relation, other._relation, suffix)
+        arcsec, nest = angles.arcseconds(radius, "radius"), self._nest(nested, order_by, names)
+        return self._with(
+            joins.crossmatch(
+                self._relation, right, radius=arcsec, how=how, maxmatch=maxmatch, dist_col=dist_col, nest=nest
+            )
+        )
+
+    def join(
+        self,
+        other: Any,
+        *,
+        on: str | tuple[str, str] | Sequence[str | tuple[str, str]],
+        how: str = "inner",
+        suffix: str | None = None,
+        nested: bool = False,
+        order_by: Texts | None = None,
+        within: Quantity | None = None,
+    ) -> Catalog:
+        """Pair rows with equal keys, wherever they lie. `other` is a Catalog or an in-memory table.
+
+        `on` is a name, a `(left, right)` tuple, or a list of those. `within` also requires the two
+        to be that close on the sky, which saves a pass over the keys. The rest is as in `crossmatch`.
+        """
+        operand = (
+            other._relation
+            if isinstance(other, Catalog)
+            else verbs.scan(TableSource("table", frames.to_table(other)), "right")
+        )
+        right, names = joins.set_apart(self._relation, operand, suffix)
+        terms = []
+        for key in on if isinstance(on, list) else [on]:
+            pair: Any = (key, key) if isinstance(key, str) else key
+            if not (isinstance(pair, tuple) and len(pair) == 2 and all(isinstance(name, str) for name in pair)):
+                raise ValidationError(f"on takes a name, a (left, right) tuple, or a list of those, not {on!r}.")
+            terms.append(
+                functions.call(
+                    "=", self._relation.column(pair[0]), right.node.column(names[operand.column(pair[1]).name])
+                )
+            )
+        arcsec = None if within is None else angles.arcseconds(within, "within")
+        return self._with(
+            joins.join(self._relation, right, terms, how=how, within=arcsec, nest=self._nest(nested, order_by, names))
+        )
+
+    def with_columns(
+        self,
+        names: Texts,
+        fn: Callable[..., Any],
+        *,
+        columns: Texts | None = None,
+        schema: Any = None,
+        mode: str | None = None,
+    ) -> Catalog:
+        """Add the columns that a Python function computes from `columns`, passed positionally.
+
+        They arrive as NumPy arrays, or with `mode="polars"` as Series. Without a `schema`, the
+        function is tried on a few rows now, to learn its types.
+        """
+        function, rows, sample = (
+            UserFunction.of(fn, columns, schema, mode),
+            self._relation,
+            self._connection._names.sample,
+        )
+        args = [self._expression(column) for column in function.columns or ()]
+        if not isinstance(names, str) and (not names or len(set(names)) < len(names)):
+            raise ValidationError(f"Give each new column its own name, not {names!r}.")
+        if isinstance(names, str):
+            return self._with(verbs.with_columns(rows, {names: function.on_columns(rows, args, None, sample)}))
+        together = internal_name(function.name, rows.node.schema)  # so that the function runs once for all
+        rows = verbs.with_columns(rows, {together: function.on_columns(rows, args, list(names), sample)}, shown=False)
+        return self._with(
+            verbs.with_columns(rows, {name: functions.field(rows.node.column(together), name) for name in names})
+        )
+
+    def map_partitions(self, fn: Callable[..., Any], *, schema: Any = None, columns: Texts | None = None) -> Catalog:
+        """Replace each piece of rows, a pyarrow Table of `columns`, by the table that `fn` makes of it."""
+        return self._with(UserFunction.of(fn, columns, schema).on_table(self._relation, self._connection._names.sample))
+
+    def _with(self, relation: Relation) -> Catalog:
+        return replace(self, _relation=relation)
+
+    def _query(self) -> Query:
+        return self._connection._query(self._relation)
+
+    def _shortcut(self, value: Agg) -> Any:
+        return self.aggregate(value).to_arrow()[0][0].as_py()
+
+    def _expression(self, text: str) -> Expr:
+        return fluent.expression(text, self._relation, self._connection._names)
+
+    def _items(self, texts: Iterable[Texts], named: Mapping[str, str] | None = None) -> list[tuple[str, Expr]]:
+        listed = [
+            item for text in _flattened(texts) for item in fluent.items(text, self._relation, self._connection._names)
+        ]
+        return listed + [(name, self._expression(text)) for name, text in (named or {}).items()]
+
+    def _sort_keys(self, keys: Texts | None, descending: bool | Sequence[bool]) -> list[SortKey]:
+        texts = [] if keys is None else _flattened([keys])
+        directions = list(descending) if isinstance(descending, list | tuple) else [bool(descending)] * len(texts)
+        if len(directions) != len(texts) or (descending and not texts):
+            raise ValidationError(f"descending={descending!r} does not go with {len(texts)} sort key(s).")
+        found = []
+        for text, down in zip(texts, directions, strict=True):
+            if isinstance(text, str) and text not in self._relation.names and (spelled := _DIRECTION.fullmatch(text)):
+                text, down = spelled[1], spelled[2].lower() == "desc"
+            found.append(SortKey(self._expression(text), down))
+        return found
+
+    def _nest(self, nested: bool, order_by: Texts | None, names: Mapping[str, str]) -> joins.NestOrder | None:
+        if order_by is not None and not nested:
+            raise ValidationError("order_by orders the lists of a nested join.", "Add nested=True, or use sort().")
+        keys = [names.get(key, key) for key in _flattened([order_by or []])]
+        return (lambda pairs: self._with(pairs)._sort_keys(keys, False)) if nested else None
+
+    def _footprint(self) -> Region:
+        *above, base = spine(self._relation.node)
+        if not (isinstance(base, Scan) and all(isinstance(node, Project) for node in above) and base.source.position):
+            raise ValidationError(
+                "Only a catalog as it was opened has a footprint.", "save() this one, and use the saved catalog."
+            )
+        return self._connection._names.footprint(base.source)

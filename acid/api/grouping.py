@@ -1,0 +1,118 @@
+"""`aggregate()` and its shortcuts, for a whole catalog and for its groups."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from acid import agg
+from acid.agg import Agg
+from acid.errors import ValidationError
+from acid.plan import aggregates, verbs
+from acid.plan.expr import Expr, literal
+
+if TYPE_CHECKING:
+    from acid.api.catalog import Catalog
+
+T = TypeVar("T")
+
+
+class Shortcuts(ABC, Generic[T]):
+    """Each gives a number for a whole catalog, and a Catalog for groups."""
+
+    @abstractmethod
+    def _shortcut(self, value: Agg) -> T: ...
+
+    def count(self, column: str | None = None) -> T:
+        """The number of rows, or of values in `column`."""
+        return self._shortcut(agg.count(column))
+
+    def sum(self, column: str) -> T:
+        """The total."""
+        return self._shortcut(agg.sum(column))
+
+    def mean(self, column: str) -> T:
+        """The arithmetic mean."""
+        return self._shortcut(agg.mean(column))
+
+    def min(self, column: str) -> T:
+        """The least value."""
+        return self._shortcut(agg.min(column))
+
+    def max(self, column: str) -> T:
+        """The greatest value."""
+        return self._shortcut(agg.max(column))
+
+    def std(self, column: str) -> T:
+        """The sample standard deviation."""
+        return self._shortcut(agg.std(column))
+
+    def var(self, column: str) -> T:
+        """The sample variance."""
+        return self._shortcut(agg.var(column))
+
+    def all(self, column: str) -> T:
+        """Whether a condition holds for every row."""
+        return self._shortcut(agg.all(column))
+
+    def any(self, column: str) -> T:
+        """Whether a condition holds for some row."""
+        return self._shortcut(agg.any(column))
+
+    def median(self, column: str) -> T:
+        """The exact median."""
+        return self._shortcut(agg.median(column))
+
+    def quantile(self, column: str, q: float) -> T:
+        """The exact quantile at `q`, from 0 to 1."""
+        return self._shortcut(agg.quantile(column, q))
+
+    def count_distinct(self, column: str) -> T:
+        """The exact number of different values."""
+        return self._shortcut(agg.count_distinct(column))
+
+
+class Grouped(Shortcuts["Catalog"]):
+    """A catalog's rows in groups, from `group_by()`."""
+
+    def __init__(self, catalog: Catalog, keys: verbs.Items) -> None:
+        self._catalog, self._keys = catalog, keys
+
+    def aggregate(self, *values: Agg | str, **named: Agg | str) -> Catalog:
+        """A row for each group: its keys, then these values, each from `acid.agg` or in SQL text."""
+        items: list[tuple[str, Expr]] = []
+        for value in values:
+            items += (
+                [(_default_name(value), self._bind(value))] if isinstance(value, Agg) else self._catalog._items([value])
+            )
+        items += [(name, self._bind(value)) for name, value in named.items()]
+        if not items and not self._keys:
+            raise ValidationError("aggregate() needs something to compute.", "Write aggregate(n=acid.agg.count()).")
+        return self._catalog._with(verbs.aggregate(self._catalog._relation, self._keys, items))
+
+    def collect_lists(
+        self, *columns: str, order_by: str | Sequence[str] | None = None, descending: bool | Sequence[bool] = False
+    ) -> Catalog:
+        """A row for each group, with these columns (or all) as lists that run in one order."""
+        rows, order = self._catalog._relation, self._catalog._sort_keys(order_by, descending)
+        others = rows.items(name for name in rows.columns if name not in dict(self._keys))
+        lists = [
+            (name, aggregates.aggregate("list", [expr], order))
+            for name, expr in self._catalog._items(columns) or others.items()
+        ]
+        return self._catalog._with(verbs.aggregate(rows, self._keys, lists))
+
+    def _shortcut(self, value: Agg) -> Catalog:
+        return self.aggregate(value)
+
+    def _bind(self, value: Agg | str) -> Expr:
+        if not isinstance(value, Agg):
+            return self._catalog._expression(value)
+        args = [] if value.column is None else [self._catalog._expression(value.column)]
+        args += [] if value.fraction is None else [literal(value.fraction)]
+        return aggregates.aggregate(value.name, args, self._catalog._sort_keys(value.order_by, value.descending))
+
+
+def _default_name(value: Agg) -> str:
+    return value.name if value.column is None else f"{value.name}_{value.column}"

@@ -1,0 +1,66 @@
+"""The methods of a Catalog that run it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from acid.api.query import Progress, Query
+from acid.api.result import Result
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    from astropy.table import Table
+    from dask.highlevelgraph import HighLevelGraph
+
+
+class Outputs(ABC):
+    @abstractmethod
+    def _query(self) -> Query: ...
+
+    def execute(self, *, progress: Progress = None) -> Result:
+        """Run the query."""
+        return self._query().execute(progress)
+
+    def head(self, n: int = 10, *, progress: Progress = None) -> Result:
+        """The first `n` rows, reading no more than it takes to find them."""
+        return self._query().limited(n).execute(progress)
+
+    def show(self, n: int = 20, *, progress: Progress = None) -> None:
+        """Print the first `n` rows."""
+        self.head(n, progress=progress).show(n)
+
+    def stream(self, *, progress: Progress = None) -> pa.RecordBatchReader:
+        """The rows as they are made. A slow reader slows the cluster, and one that stops releases it."""
+        return self._query().stream(progress)
+
+    def to_arrow(self, *, progress: Progress = None) -> pa.Table:
+        """Run the query, for a pyarrow Table."""
+        return self.execute(progress=progress).to_arrow()
+
+    def to_pandas(self, *, progress: Progress = None) -> pandas.DataFrame:
+        """Run the query, for a pandas DataFrame."""
+        return self.execute(progress=progress).to_pandas()
+
+    def to_polars(self, *, progress: Progress = None) -> polars.DataFrame:
+        """Run the query, for a Polars DataFrame."""
+        return self.execute(progress=progress).to_polars()
+
+    def to_astropy(self, *, progress: Progress = None) -> Table:
+        """Run the query, for an astropy Table."""
+        return self.execute(progress=progress).to_astropy()
+
+    def to_pylist(self, *, progress: Progress = None) -> list[dict[str, Any]]:
+        """Run the query, for a list of dicts."""
+        return self.execute(progress=progress).to_pylist()
+
+    def explain(self) -> str:
+        """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Reads no rows."""
+        return self._query().explain()
+
+    def graph(self) -> HighLevelGraph:
+        """The Dask graph before fusion: a layer for each stage. The last layer holds the rows."""
+        return self._query().graph()

@@ -1,0 +1,95 @@
+"""The rows that a query gave."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from acid.api import convert, display
+from acid.errors import ValidationError, match_name, suggest
+from acid.plan.verbs import row_count
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    from astropy.table import Table
+
+    from acid.api.query import Query
+
+
+class Result:
+    """An Arrow table. A large one is mapped from a scratch file, and works the same."""
+
+    def __init__(self, table: pa.Table, query: Query) -> None:
+        self._table = table
+        self._query = query
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._table.schema
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._table.column_names)
+
+    @property
+    def num_rows(self) -> int:
+        return int(self._table.num_rows)
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def __getitem__(self, name: str) -> pa.ChunkedArray:
+        if not isinstance(name, str):
+            raise TypeError("A Result is indexed by column name. For its rows, use to_pylist() or batches().")
+        if (found := match_name(name, self.column_names)) is None:
+            raise ValidationError(f"Unknown column {name!r}.", suggest(name, self.column_names, "columns"))
+        return self._table[found]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+    def to_arrow(self) -> pa.Table:
+        """The rows, without a copy."""
+        return self._table
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """An integer column with nulls gets a nullable type, so that ids stay exact."""
+        return convert.to_pandas(self._table)
+
+    def to_polars(self) -> polars.DataFrame:
+        """A Polars DataFrame."""
+        import polars  # a fifth of a second that most queries need not pay
+
+        return polars.DataFrame(polars.from_arrow(self._table, rechunk=False))
+
+    def to_astropy(self) -> Table:
+        """With units and descriptions, and nulls masked."""
+        return convert.to_astropy(self._table)
+
+    def to_pylist(self) -> list[dict[str, Any]]:
+        """A dict for each row."""
+        return list(self._table.to_pylist())
+
+    def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows in pieces of at most `batch_size`."""
+        if batch_size is not None and not row_count(batch_size, "batch_size"):
+            raise ValidationError("batch_size must be at least 1.")
+        return iter(self._table.to_batches(batch_size))
+
+    def head(self, n: int = 10) -> Result:
+        """The first `n` rows."""
+        return Result(self._table.slice(0, row_count(n, "n")), self._query.limited(n))
+
+    def show(self, n: int = 20) -> None:
+        """Print the first `n` rows."""
+        print(self._text(row_count(n, "n")))
+
+    def __repr__(self) -> str:
+        return self._text(10)
+
+    def _text(self, rows: int) -> str:
+        return display.text_table(self._table, rows, shutil.get_terminal_size((160, 24)).columns)

@@ -1,0 +1,63 @@
+"""A connection's SQL surface."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from acid.api.query import Progress, Query
+from acid.api.result import Result
+from acid.frontend.query import parse_query
+from acid.physical import explain
+from acid.plan.nodes import Node
+
+if TYPE_CHECKING:
+    from dask.highlevelgraph import HighLevelGraph
+
+    from acid.api.connection import Connection
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """A query that has passed every check."""
+
+    schema: pa.Schema
+    root: Node
+
+    def __repr__(self) -> str:
+        return explain.tree(self.root)
+
+
+class Sql:
+    """`db.sql.query(...)`, which `db.sql(...)` is short for, and its companions."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def _bind(self, query: str) -> Query:
+        return self._connection._query(parse_query(query, self._connection._names))
+
+    def query(self, query: str, *, progress: Progress = None) -> Result:
+        """Run a query."""
+        return self._bind(query).execute(progress)
+
+    __call__ = query
+
+    def stream(self, query: str, *, progress: Progress = None) -> pa.RecordBatchReader:
+        """Run a query, for its rows as they are made."""
+        return self._bind(query).stream(progress)
+
+    def validate(self, query: str) -> Plan:
+        """Check a query's syntax, names and types, without running it."""
+        bound = self._bind(query)
+        return Plan(bound.relation.schema, bound.plan())
+
+    def explain(self, query: str) -> str:
+        """The plan, the pixels and columns it reads, how borders are covered, and its tasks."""
+        return self._bind(query).explain()
+
+    def graph(self, query: str) -> HighLevelGraph:
+        """The Dask graph before fusion: a layer for each stage."""
+        return self._bind(query).graph()

@@ -1,0 +1,1 @@
+"""Where rows come from: HATS metadata, users' tables, and the names that find them."""

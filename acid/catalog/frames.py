@@ -1,0 +1,107 @@
+"""Tables that users hold in memory, to and from Arrow."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from acid.arrays import Values, ints, mask, whole
+from acid.errors import ValidationError
+
+
+def _is_a(value: object, module: str, *classes: str) -> bool:
+    """Without importing the module: if it is not loaded, the value cannot be one of its own."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
+
+
+def is_frame(value: object) -> bool:
+    return (
+        isinstance(value, pa.Table | pa.RecordBatch)
+        or (isinstance(value, np.ndarray) and value.dtype.names is not None)
+        or _is_a(value, "pandas", "DataFrame")
+        or _is_a(value, "polars", "DataFrame")
+        or _is_a(value, "astropy.table", "Table")
+    )
+
+
+def to_array(values: Any) -> Any:
+    """One column. A mask gives nulls, and each row of a two-dimensional array a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if _is_a(values, "polars", "Series"):
+        return values.to_arrow()
+    if hasattr(values, "unmasked"):  # astropy's Masked
+        values = np.ma.MaskedArray(np.asarray(values.unmasked), values.mask)
+    if not isinstance(values, np.ndarray):
+        return pa.array(values)
+    missing, data = np.ma.getmask(values), np.asarray(np.ma.getdata(values))
+    if data.ndim > 1:
+        offsets = pa.array(np.arange(len(data) + 1) * data.shape[1], pa.int32())
+        items = np.ma.MaskedArray(data, missing).reshape(len(data) * data.shape[1], *data.shape[2:])
+        return pa.ListArray.from_arrays(offsets, to_array(items))
+    data = np.char.decode(data) if data.dtype.kind == "S" else data.astype(data.dtype.newbyteorder("="), copy=False)
+    return pa.array(data, mask=missing if np.any(missing) else None)
+
+
+def to_numpy(values: Values) -> Any:
+    """Null floats are NaN; integers and booleans with nulls are masked, so they stay exact."""
+    values = whole(values)
+    if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        items, stops = (
+            to_numpy(pc.list_flatten(values)),
+            np.cumsum(ints(pc.list_value_length(values).fill_null(0))).tolist(),
+        )
+        rows = np.empty(len(values), object)
+        for row, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+            rows[row] = items[start:stop]
+        return rows
+    if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
+        return np.ma.MaskedArray(
+            to_numpy(values.fill_null(pa.scalar(0).cast(values.type))), mask(values.is_null()).copy()
+        )
+    return values.to_numpy(zero_copy_only=False, writable=True)
+
+
+def _from_astropy(table: Any) -> pa.Table:
+    fields, arrays = [], []
+    for name, column in table.columns.items():
+        arrays.append(to_array(column))
+        about = {"unit": getattr(column.info, "unit", None), "description": column.info.description}
+        fields.append(pa.field(name, arrays[-1].type, metadata={key: str(text) for key, text in about.items() if text}))
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def to_table(frame: Any) -> pa.Table:
+    try:
+        table = _convert(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise ValidationError(
+            f"Cannot use this table: {error}", "Give each column one type and its own name."
+        ) from None
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValidationError(f"This table repeats a column name: {table.column_names}.", "Rename one of the two.")
+    return table
+
+
+def _convert(frame: Any) -> pa.Table:
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return pa.table(frame)
+    if _is_a(frame, "pandas", "DataFrame"):
+        named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+        return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    if _is_a(frame, "polars", "DataFrame"):
+        return frame.to_arrow()
+    if _is_a(frame, "astropy.table", "Table"):
+        return _from_astropy(frame)
+    if isinstance(frame, Mapping):
+        return pa.table({name: to_array(values) for name, values in frame.items()})
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        return pa.table({name: to_array(frame[name]) for name in frame.dtype.names})
+    raise ValidationError(
+        f"Expected a table, not {type(frame).__name__}.",
+        "Give a pandas, Polars, pyarrow or astropy table, or a structured NumPy array.",
+    )

@@ -1,0 +1,134 @@
+"""What the planner knows about a catalog, whichever way it is stored."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from upath import UPath
+
+from acid.arrays import Floats, Ints, floats
+from acid.catalog import storage
+from acid.sky import healpix, ranges
+from acid.sky.ranges import Ranges
+
+HEALPIX_29 = "_healpix_29"
+_TILES_MEASURED = 256
+
+
+class Position(NamedTuple):
+    """The columns that hold a row's ICRS position, in degrees."""
+
+    ra: str
+    dec: str
+
+
+class HealpixColumn(NamedTuple):
+    name: str
+    order: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """The pixels of a HATS table, and where their files are."""
+
+    root: UPath
+    suffix: str  # "/" when a pixel is a directory of files
+    sky: Ranges  # one range a pixel
+
+    def pixel(self, tile: int) -> tuple[int, int]:
+        return ranges.pixel_of(*self.sky[tile])
+
+    def path(self, tile: int) -> str:
+        """Relative to `root`."""
+        order, index = self.pixel(tile)
+        return f"dataset/Norder={order}/Dir={index // 10000 * 10000}/Npix={index}{self.suffix}"
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """A cache that holds, for each of its pixels, at least the rows within `radius` outside it."""
+
+    name: str
+    radius: float  # arcsec
+    tiles: Tiles
+    columns: frozenset[str]
+    rows: int
+
+
+class Source(ABC):
+    name: str
+    schema: pa.Schema
+    position: Position | None
+    rows: int  # an estimate, for sizing work: published counts can be wrong
+
+    @property
+    @abstractmethod
+    def sky(self) -> Ranges:
+        """A set that holds every row."""
+
+    @abstractmethod
+    def footprint(self) -> Ranges:
+        """The sky that the catalog covers, as finely as it is known."""
+
+
+class TiledSource(Source):
+    """Rows in Parquet files, one tile to a HEALPix pixel."""
+
+    tiles: Tiles
+    path: UPath  # as it was opened: a collection, or the table itself
+    healpix: HealpixColumn | None
+    disk_bytes: int | None
+
+    @property
+    def sky(self) -> Ranges:
+        return self.tiles.sky
+
+    def tile_rows(self, tiles: Ints) -> Floats:
+        """Estimates. HATS lists no row counts, so they go by file size where that is quick to see."""
+        usual = np.full(len(tiles), self.rows / max(len(self.sky), 1))
+        if not 1 < len(tiles) <= _TILES_MEASURED or not storage.is_local(self.tiles.root):
+            return usual
+        sizes = np.array([storage.local_size(self.tiles.root, self.tiles.path(tile)) for tile in tiles]) + 1
+        return np.asarray(usual * sizes / sizes.mean())
+
+    @abstractmethod
+    def margins(self) -> list[Margin]:
+        """Narrowest first."""
+
+    @abstractmethod
+    def locate(self, column: str, values: pa.Array) -> Ranges | None:
+        """The sky that holds every row with one of these values; None without an index."""
+
+
+class TableSource(Source):
+    """Rows in the client's memory."""
+
+    _FOOTPRINT_ORDER = 12
+
+    def __init__(self, name: str, table: pa.Table, position: Position | None = None) -> None:
+        self.name = name
+        self.table = table
+        self.schema = table.schema
+        self.position = position
+        self.rows = table.num_rows
+
+    @cached_property
+    def by_sky(self) -> tuple[Ints, Ints]:
+        """The row numbers in HEALPix order, and their indices."""
+        assert self.position is not None
+        index = healpix.index_of(*(floats(self.table[name]) for name in self.position))
+        # A row with no position needs a place, for a left match to keep it. Beside another is free.
+        index[index == healpix.NO_PIXEL] = index.max(initial=0)
+        order = np.argsort(index, kind="stable")
+        return order, index[order]
+
+    @cached_property
+    def sky(self) -> Ranges:
+        pixels = self.by_sky[1] >> ranges.shift(self._FOOTPRINT_ORDER)
+        return ranges.union(ranges.of_pixels(self._FOOTPRINT_ORDER, pixels))
+
+    def footprint(self) -> Ranges:
+        return self.sky

@@ -1,0 +1,214 @@
+"""Function calls: scalar, aggregate, window, list, sky and users' own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from acid.errors import ValidationError, match_name, suggest
+from acid.frontend.scope import Table
+from acid.frontend.syntax import only, unsupported
+from acid.plan import aggregates, functions
+from acid.plan.expr import Expr, Frame, Literal, SortKey, literal
+from acid.plan.functions import ALIASES, FUNCTIONS, call
+
+if TYPE_CHECKING:
+    from acid.frontend.expressions import Binder
+
+_LIST_PREFIX = "list_"
+
+
+def bind(binder: Binder, node: exp.Expr) -> Expr:
+    over = condition = within = None
+    if isinstance(node, exp.Window):
+        over, node = node, node.this
+    if isinstance(node, exp.Filter):
+        condition, node = binder.bind(node.expression.this), node.this
+    if isinstance(node, exp.WithinGroup):
+        within, node = node.expression, node.this
+    if not isinstance(node, exp.Anonymous):
+        raise unsupported(node)
+    name = node.name.lower()
+    if aggregates.is_aggregate(name) or (over and name in aggregates.WINDOW_FUNCTIONS and not condition):
+        binder = binder.seeing(binder.scope.aliases)  # inside an aggregate a name is a column first
+        name, args, order = _of_many_rows(binder, name, node.expressions, condition, within)
+        if over and order:
+            raise ValidationError("A window function cannot have an ORDER BY of its own.", "Put it in the OVER clause.")
+        return _window(binder, name, args, over) if over else aggregates.aggregate(name, args, order)
+    if name in aggregates.WINDOW_FUNCTIONS:
+        raise ValidationError(f"{name.upper()} needs OVER (PARTITION BY ...), and takes no FILTER.")
+    if over or condition or within:
+        raise ValidationError(
+            f"{name.upper()} is not an aggregate or window function.", suggest(name, _known(binder), "functions")
+        )
+    return _of_one_row(binder, node)
+
+
+def _known(binder: Binder) -> list[str]:
+    many = [*aggregates.AGGREGATES, *aggregates.ALIASES]
+    names = [
+        *FUNCTIONS,
+        *ALIASES,
+        *_SPECIAL,
+        *many,
+        *aggregates.WINDOW_FUNCTIONS,
+        *(_LIST_PREFIX + name for name in many),
+    ]
+    return [*(name.upper() for name in names if name.isidentifier()), *binder.names.function_names()]
+
+
+def _of_one_row(binder: Binder, node: exp.Anonymous) -> Expr:
+    name = node.name.lower()
+    if name in _SPECIAL:
+        return _SPECIAL[name](binder, node.expressions)
+    if name in FUNCTIONS or name in ALIASES:
+        return call(name, *map(binder.bind, node.expressions))
+    if name.startswith(_LIST_PREFIX) and aggregates.is_aggregate(name.removeprefix(_LIST_PREFIX)):
+        return aggregates.list_statistic(name.removeprefix(_LIST_PREFIX), list(map(binder.bind, node.expressions)))
+    if theirs := match_name(node.name, binder.names.function_names()):
+        return binder.names.call_on_columns(theirs, binder.scope.rows, list(map(binder.bind, node.expressions)))
+    raise ValidationError(f"Unknown function {node.name!r}.", suggest(name, _known(binder), "functions"))
+
+
+def _of_many_rows(
+    binder: Binder, name: str, given: Sequence[exp.Expr], condition: Expr | None, within: exp.Order | None
+) -> tuple[str, list[Expr], list[SortKey]]:
+    """The name, arguments and order that remain once DISTINCT, FILTER and WITHIN GROUP are spelled out."""
+    order: list[SortKey] = []
+    if len(given) == 1 and isinstance(given[0], exp.Order):
+        order = [key for item in given[0].expressions for key in binder.sort_keys(item)]
+        given = [given[0].this]
+    if len(given) == 1 and isinstance(given[0], exp.Distinct):
+        if name != "count":
+            raise ValidationError(
+                f"{name.upper()}(DISTINCT ...) is not supported.", "Aggregate a SELECT DISTINCT subquery."
+            )
+        only(given[0], "expressions")
+        name, given = "count_distinct", given[0].expressions
+    if name == "count" and len(given) == 1 and isinstance(given[0], exp.Star):
+        only(given[0])
+        given = []
+    args = list(map(binder.bind, given))
+    if within:
+        keys = [key for item in within.expressions for key in binder.sort_keys(item)]
+        if len(keys) != 1 or keys[0].descending or not name.startswith(("percentile", "quantile", "mode")):
+            raise ValidationError("WITHIN GROUP takes one ascending key, after a percentile or MODE.")
+        args.insert(0, keys[0].expr)
+    if condition:
+        if aggregates.ALIASES.get(name, name) == "list":
+            raise ValidationError("LIST does not take FILTER.", "Filter the rows with WHERE.")
+        args[:1] = [functions.case([(condition, args[0] if args else literal(True))], literal(None))]
+    return name, args, order
+
+
+def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -> Expr:
+    if reference := over.args.get("alias"):
+        only(over, "this", "alias", "over")
+        select = over.parent_select
+        named = {window.name: window for window in (select.args.get("windows") if select else None) or ()}
+        if (found := match_name(reference.name, named)) is None:
+            raise ValidationError(f"Unknown window {reference.name!r}.", suggest(reference.name, named, "windows"))
+        over = named[found]
+    only(over, "this", "partition_by", "order", "spec", "over")
+    order = (
+        [key for item in over.args["order"].expressions for key in binder.sort_keys(item)]
+        if over.args.get("order")
+        else []
+    )
+    partition = [binder.bind(key) for key in over.args.get("partition_by") or ()]
+    return aggregates.window(
+        name, args, partition, order, _frame(binder, spec) if (spec := over.args.get("spec")) else None
+    )
+
+
+def _frame(binder: Binder, spec: exp.WindowSpec) -> Frame:
+    only(spec, "kind", "start", "start_side", "end", "end_side")
+    by_rows = str(spec.args["kind"]).upper() == "ROWS"
+
+    def offset(end: str, unbounded_side: str) -> int | None:
+        value, side = spec.args.get(end) or "CURRENT ROW", str(spec.args.get(f"{end}_side")).upper()
+        if value == "CURRENT ROW":
+            return 0
+        if value == "UNBOUNDED" and side == unbounded_side:
+            return None
+        steps = None if isinstance(value, str) or not by_rows or side == "NONE" else binder.bind(value)
+        if not (isinstance(steps, Literal) and type(steps.value) is int and 0 <= steps.value < 2**31):
+            raise ValidationError(
+                "This window frame is not supported.",
+                "A frame runs from UNBOUNDED PRECEDING, or to UNBOUNDED FOLLOWING or CURRENT ROW; "
+                "ROWS also takes n PRECEDING and n FOLLOWING.",
+            )
+        return -steps.value if side == "PRECEDING" else steps.value
+
+    return Frame(offset("start", "PRECEDING"), offset("end", "FOLLOWING"), peers=not by_rows)
+
+
+def misplaced_subquery() -> ValidationError:
+    return ValidationError(
+        "A subquery cannot stand here.",
+        "Subqueries go in FROM and JOIN, in `x IN (SELECT ...)` as a term of WHERE, or give a single aggregate. "
+        "For NOT IN and NOT EXISTS, use ANTI JOIN.",
+    )
+
+
+def _table(binder: Binder, node: exp.Expr) -> Table:
+    if not isinstance(node, exp.Column) or node.table:
+        raise ValidationError("Expected the name or alias of a table.")
+    return binder.scope.table(node.name)
+
+
+def _in_moc(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    if len(args) != 2 or not args[1].is_string:
+        raise ValidationError("IN_MOC takes a table and the name of a region.", "Write IN_MOC(a, 'des_dr2').")
+    table = _table(binder, args[0])
+    if table.position is None:
+        raise ValidationError(
+            f"IN_MOC needs rows with a position, and those of {table.alias!r} have none.", "Use it before aggregating."
+        )
+    return functions.in_region(binder.names.region(args[1].name), *map(binder.scope.flat, table.position))
+
+
+def _xmatch_distance(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    if len(args) != 1:
+        raise ValidationError("XMATCH_DISTANCE takes the alias of the matched table.")
+    table = _table(binder, args[0])
+    if table.distance not in binder.scope.schema:
+        raise ValidationError(
+            f"{table.alias!r} is not the right side of an XMATCH here.",
+            "Name the table that follows JOIN, or use dist_col.",
+        )
+    assert table.distance
+    return binder.scope.flat(table.distance)
+
+
+def _join_only(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    raise ValidationError(
+        "XMATCH must be the whole ON clause of a join, and WITHIN a term of one.",
+        "Move other conditions to WHERE, or to a subquery to apply them before the match.",
+    )
+
+
+def _if(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    if len(args) != 3:
+        raise ValidationError("IF takes a condition and two values.")
+    test, value, otherwise = map(binder.bind, args)
+    return functions.case([(test, value)], otherwise)
+
+
+def _nullif(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    if len(args) != 2:
+        raise ValidationError("NULLIF takes two values.")
+    value, unwanted = map(binder.bind, args)
+    return functions.case([(call("=", value, unwanted), literal(None))], value)
+
+
+_SPECIAL: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
+    "in_moc": _in_moc,
+    "xmatch_distance": _xmatch_distance,
+    "xmatch": _join_only,
+    "within": _join_only,
+    "if": _if,
+    "nullif": _nullif,
+}

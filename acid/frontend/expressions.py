@@ -1,0 +1,223 @@
+"""Operators, literals and columns: sqlglot's trees to typed expressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from acid.errors import ValidationError
+from acid.frontend import calls
+from acid.frontend.scope import Names, Scope
+from acid.frontend.syntax import Text, only, unsupported
+from acid.plan import functions, types
+from acid.plan.expr import Expr, Literal, SortKey, literal
+from acid.plan.functions import call
+
+_BINARY: dict[type[exp.Expr], str] = {
+    exp.Add: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+    exp.Div: "/",
+    exp.Mod: "%",
+    exp.IntDiv: "div",
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.NullSafeNEQ: "is_distinct",
+    exp.BitwiseAnd: "&",
+    exp.BitwiseOr: "|",
+    exp.BitwiseLeftShift: "<<",
+    exp.BitwiseRightShift: ">>",
+    exp.DPipe: "||",
+    exp.RegexpLike: "regexp_matches",
+}
+
+_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INT": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINT": pa.uint32(),
+    "UINTEGER": pa.uint32(),
+    "UBIGINT": pa.uint64(),
+    "UINT64": pa.uint64(),
+    "FLOAT": pa.float32(),  # sqlglot's name for REAL
+    "FLOAT32": pa.float32(),
+    "FLOAT64": pa.float64(),
+    "DOUBLE": pa.float64(),
+    "TEXT": pa.string(),
+    "VARCHAR": pa.string(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+}
+
+
+@dataclass(frozen=True)
+class Binder:
+    text: Text
+    scope: Scope
+    names: Names
+    subqueries: Mapping[int, Expr] = field(default_factory=dict)  # their values, by the id of the node
+
+    def bind(self, node: exp.Expr) -> Expr:
+        with self.text.blaming(node):
+            return self._bind(node)
+
+    def seeing(self, aliases: Mapping[str, Expr], *, first: bool = False) -> "Binder":
+        return replace(self, scope=replace(self.scope, aliases=aliases, aliases_first=first))
+
+    def sort_keys(self, node: exp.Expr, bound: Expr | None = None) -> list[SortKey]:
+        """One ORDER BY item. NULLS FIRST is a key of its own."""
+        only(node, "this", "desc", "nulls_first")
+        key = SortKey(bound or self.bind(node.this), bool(node.args.get("desc")))
+        return [SortKey(call("is_null", key.expr), True), key] if node.args.get("nulls_first") else [key]
+
+    def _bind(self, node: exp.Expr) -> Expr:
+        if id(node) in self.subqueries:
+            return self.subqueries[id(node)]
+        if type(node) in _BINARY:
+            only(node, "this", "expression", "safe", "typed")
+            return call(_BINARY[type(node)], self.bind(node.this), self.bind(node.expression))
+        match node:
+            case exp.Column() if not node.is_star:
+                return self.scope.column([part.name for part in node.parts])
+            case exp.Dot() if isinstance(node.expression, exp.Identifier):
+                return functions.field(self.bind(node.this), node.expression.name)
+            case exp.Literal() | exp.HexString() | exp.BitString() | exp.Boolean() | exp.Null():
+                return _literal(node)
+            case exp.Paren():
+                return self.bind(node.this)
+            case exp.And() | exp.Or():
+                return call(node.key, *map(self.bind, node.flatten(unnest=False)))
+            case exp.Not():
+                return call("not", self.bind(node.this))
+            case exp.Neg():
+                return _negated(self.bind(node.this))
+            case exp.BitwiseNot():
+                return call("bit_not", self.bind(node.this))
+            case exp.BitwiseXor():
+                raise ValidationError(
+                    "^ means different things in different dialects.", "Write POWER(x, y) or x ** y; or BIT_XOR(x, y)."
+                )
+            case exp.Pow():
+                return self._power(node.this, node.expression)
+            case exp.NullSafeEQ():
+                return call("not", call("is_distinct", self.bind(node.this), self.bind(node.expression)))
+            case exp.Is() | exp.In() | exp.Between() | exp.Like() | exp.ILike():
+                test = self._test(node)
+                return call("not", test) if node.args.get("negate") else test
+            case exp.Escape() if isinstance(node.this, exp.Like | exp.ILike):
+                test = self._like(node.this, node.expression.name)
+                return call("not", test) if node.this.args.get("negate") else test
+            case exp.Case():
+                return self._case(node)
+            case exp.Cast():
+                only(node, "this", "to", "safe")
+                return functions.convert(
+                    self.bind(node.this), _data_type(node.to), or_null=isinstance(node, exp.TryCast)
+                )
+            case exp.Bracket() if len(node.expressions) == 1:
+                only(node, "this", "expressions")
+                return call("list_element", self.bind(node.this), self.bind(node.expressions[0]))
+            case exp.Substring():
+                only(node, "this", "start", "length")
+                return call(
+                    "substring", *(self.bind(arg) for key in ("this", "start", "length") if (arg := node.args.get(key)))
+                )
+            case exp.Anonymous() | exp.Filter() | exp.WithinGroup() | exp.Window():
+                return calls.bind(self, node)
+            case exp.Subquery() | exp.Select() | exp.Exists():
+                raise calls.misplaced_subquery()
+        raise unsupported(node)
+
+    def _power(self, base: exp.Expr, exponent: exp.Expr) -> Expr:
+        """As in Python, -x ** 2 is -(x ** 2)."""
+        if isinstance(base, exp.Pow):
+            raise ValidationError("a ** b ** c is ambiguous.", "Add parentheses.")
+        if isinstance(base, exp.Neg):
+            return _negated(self._power(base.this, exponent))
+        return call("power", self.bind(base), self.bind(exponent))
+
+    def _test(self, node: exp.Expr) -> Expr:
+        if isinstance(node, exp.Like | exp.ILike):
+            return self._like(node, None)
+        subject = self.bind(node.this)
+        if isinstance(node, exp.In):
+            if node.args.get("query"):
+                raise calls.misplaced_subquery()
+            only(node, "this", "expressions", "negate")
+            return functions.is_in(subject, [self._bind(choice) for choice in node.expressions])
+        if isinstance(node, exp.Between):
+            only(node, "this", "low", "high", "negate")
+            return call(
+                "and",
+                call(">=", subject, self.bind(node.args["low"])),
+                call("<=", subject, self.bind(node.args["high"])),
+            )
+        if isinstance(node.expression, exp.Null):
+            return call("is_null", subject)
+        if isinstance(node.expression, exp.Boolean):
+            return call("coalesce", call("=", types.condition(subject), _literal(node.expression)), literal(False))
+        if isinstance(node.expression, exp.Column) and node.expression.name.lower() == "nan":
+            return call("isnan", subject)
+        raise unsupported(node, "IS takes NULL, NAN, TRUE or FALSE.")
+
+    def _like(self, node: exp.Expr, escape: str | None) -> Expr:
+        only(node, "this", "expression", "negate")
+        pattern = self.bind(node.expression)
+        if isinstance(pattern, Literal) and isinstance(pattern.value, str):
+            pattern = literal(_escaped_by_backslash(pattern.value, escape))
+        return call(node.key, self.bind(node.this), pattern)
+
+    def _case(self, node: exp.Case) -> Expr:
+        subject = node.this and self.bind(node.this)
+        branches = []
+        for branch in node.args["ifs"]:
+            test = self.bind(branch.this)
+            branches.append((call("=", subject, test) if subject else test, self.bind(branch.args["true"])))
+        default = node.args.get("default")
+        return functions.case(branches, self.bind(default) if default else literal(None))
+
+
+def _literal(node: exp.Expr) -> Expr:
+    if isinstance(node, exp.Null | exp.Boolean):
+        return literal(None if isinstance(node, exp.Null) else bool(node.this))
+    if node.is_string:
+        return literal(node.this.encode(errors="replace").decode())
+    try:
+        base = 16 if isinstance(node, exp.HexString) else 2 if isinstance(node, exp.BitString) else 10
+        return literal(int(node.this, base) if base != 10 or node.this.isdigit() else float(node.this))
+    except (ValueError, OverflowError):
+        raise ValidationError(f"{node.this[:40]!r} is not a number.") from None
+
+
+def _negated(expr: Expr) -> Expr:
+    return (
+        literal(-expr.value) if isinstance(expr, Literal) and type(expr.value) in (int, float) else call("negate", expr)
+    )
+
+
+def _escaped_by_backslash(pattern: str, escape: str | None) -> str:
+    """Arrow's LIKE always escapes with a backslash; SQL's has no escape unless one is named."""
+    if escape is not None and len(escape) != 1:
+        raise ValidationError("ESCAPE takes one character.")
+    characters = iter(pattern)
+    return "".join("\\" + next(characters, "\\") if c == escape else "\\\\" if c == "\\" else c for c in characters)
+
+
+def _data_type(node: exp.DataType) -> pa.DataType:
+    name = str(node.args.get("kind") or getattr(node.this, "name", "")).upper()
+    if name not in _TYPES or node.expressions:
+        raise ValidationError(
+            f"Cannot cast to {node.sql()}.",
+            "The types are BOOLEAN, TINYINT, SMALLINT, INTEGER, BIGINT, UBIGINT, "
+            "REAL, DOUBLE, VARCHAR, DATE and TIMESTAMP.",
+        )
+    return _TYPES[name]

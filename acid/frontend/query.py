@@ -1,0 +1,257 @@
+"""A SQL query to a relation, clause by clause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from acid.catalog.sources import TableSource
+from acid.errors import ParseError, ValidationError, match_name, suggest
+from acid.frontend.calls import misplaced_subquery
+from acid.frontend.expressions import Binder
+from acid.frontend.joins import bind_join, conjuncts
+from acid.frontend.scope import Names, Scope
+from acid.frontend.select_list import bind_items
+from acid.frontend.syntax import Text, only, unsupported
+from acid.plan import joins, verbs
+from acid.plan.expr import AggregateCall, Expr, Literal, SortKey, literal, walk
+from acid.plan.functions import all_of, call
+from acid.plan.nodes import Aggregate, Project
+from acid.plan.relation import Relation, internal_name
+
+Items = Sequence[tuple[str, Expr]]
+_CLAUSES = "expressions from_ joins where group having qualify windows order limit offset distinct with_".split()
+
+
+def parse_query(sql: str, names: Names) -> Relation:
+    text = Text(sql)
+    tree = text.statement()
+    if not isinstance(tree, exp.Query):
+        error = ParseError if isinstance(tree, exp.Condition | exp.Alias) else ValidationError
+        raise error(
+            "This is not a query: acid only reads.", "Start with SELECT or WITH. To write a catalog, use save()."
+        )
+    return _Query(text, names).bind(tree)
+
+
+@dataclass(frozen=True)
+class _Query:
+    text: Text
+    names: Names
+    ctes: Mapping[str, Relation] = field(default_factory=dict)
+    outer: Scope | None = None
+
+    def bind(self, node: exp.Expr) -> Relation:
+        if isinstance(node, exp.Subquery):
+            only(node, "this")
+            return self.bind(node.this)
+        if not isinstance(node, exp.Select):
+            raise unsupported(
+                node, "Run each SELECT apart, and combine the results." if isinstance(node, exp.SetOperation) else None
+            )
+        only(node, *_CLAUSES)
+        query = self
+        if clause := node.args.get("with_"):
+            only(clause, "expressions")
+            for cte in clause.expressions:
+                only(cte, "this", "alias", "materialized")
+                query = replace(query, ctes={**query.ctes, cte.alias: _aliased(query.bind(cte.this), cte)})
+        return query._select(node)
+
+    def _binder(self, scope: Scope) -> Binder:
+        return Binder(self.text, replace(scope, outer=self.outer), self.names)
+
+    def _joined(self, scope: Scope, node: exp.Expr) -> Scope:
+        for join in node.args.get("joins") or ():
+            with self.text.blaming(join):
+                scope = bind_join(self._binder(scope), join, self._operand(join.this))
+        return scope
+
+    def _operand(self, node: exp.Expr) -> Scope:
+        """A table or subquery, or joins in parentheses."""
+        with self.text.blaming(node):
+            if not isinstance(node, exp.Table | exp.Subquery):
+                raise unsupported(node)
+            only(node, "this", "alias", "joins", "db")
+            if isinstance(node, exp.Table):
+                scope = Scope.of(_aliased(self._table(node), node))
+            elif isinstance(node.this, exp.Table | exp.Subquery):
+                scope = self._operand(node.this)
+                scope = Scope.of(_aliased(scope.rows, node)) if node.alias else scope
+            else:
+                scope = Scope.of(_aliased(replace(self.bind(node.this), alias="subquery"), node))
+        return self._joined(scope, node)
+
+    def _table(self, node: exp.Table) -> Relation:
+        if isinstance(node.this, exp.Anonymous):
+            return self._mapped(node.this)
+        if not isinstance(node.this, exp.Identifier):
+            raise unsupported(node.this)
+        return self._named(f"{node.db}.{node.name}" if node.db else node.name)
+
+    def _named(self, name: str) -> Relation:
+        return self.ctes[cte] if (cte := match_name(name, self.ctes)) else self.names.table(name)
+
+    def _mapped(self, node: exp.Anonymous) -> Relation:
+        if node.name.lower() != "map_partitions" or len(node.expressions) != 2:
+            raise ValidationError("The one table function is map_partitions(function, table).")
+        function, table = node.expressions
+        known = self.names.function_names()
+        if (name := match_name(function.name, known)) is None:
+            raise ValidationError(
+                f"Unknown function {function.name!r}.", suggest(function.name, known, "registered functions")
+            )
+        return self.names.call_on_table(
+            name, self.bind(table) if isinstance(table, exp.Query) else self._named(table.name)
+        )
+
+    def _select(self, node: exp.Select) -> Relation:
+        if not node.expressions:
+            raise ParseError("SELECT has nothing to select.")
+        source = node.args.get("from_")
+        scope = self._operand(source.this) if source else Scope.of(_one_row())
+        binder = self._with_scalars(self._binder(self._joined(scope, node)), node)
+        items = bind_items(binder, node.expressions)
+        binder = binder.seeing(dict(items))
+        rows = binder.scope.rows
+        if where := node.args.get("where"):
+            rows = self._where(binder, where.this)
+        rows = self._shaped(binder, node, rows, items)
+        return self._limited(binder, node, rows)
+
+    def _with_scalars(self, binder: Binder, select: exp.Select) -> Binder:
+        """Join on the one row of each subquery that gives a single aggregate."""
+        rows = binder.scope.rows
+        values: dict[int, Expr] = {}
+        for node in _scalar_subqueries(select):
+            with self.text.blaming(node):
+                inner = replace(self, outer=binder.scope).bind(node)
+                base = inner.node
+                while isinstance(base, Project):
+                    base = base.input
+                if len(inner.columns) != 1 or not isinstance(base, Aggregate) or base.keys:
+                    raise misplaced_subquery()
+                value, one, other = (
+                    internal_name(f"{name}{len(values)}", rows.node.schema) for name in ("scalar", "one", "other")
+                )
+                inner = verbs.select(inner, [(value, inner.column(inner.columns[0])), (other, literal(1))])
+                rows = verbs.with_columns(rows, {one: literal(1)}, shown=False)
+                rows = replace(
+                    joins.join(rows, inner, [call("=", rows.node.column(one), inner.node.column(other))]),
+                    columns=rows.columns,
+                )
+                values[id(node)] = rows.node.column(value)
+        return replace(binder, scope=binder.scope.over(rows), subqueries=values)
+
+    def _where(self, binder: Binder, condition: exp.Expr) -> Relation:
+        rows, tests = binder.scope.rows, []
+        for term in conjuncts(condition):
+            with self.text.blaming(term):
+                if isinstance(term, exp.In) and term.args.get("query") and not term.args.get("negate"):
+                    rows = self._among(binder, rows, term)
+                else:
+                    tests.append(verbs.row_condition(binder.bind(term)))
+        return verbs.where(rows, all_of(tests)) if tests else rows
+
+    def _among(self, binder: Binder, rows: Relation, term: exp.In) -> Relation:
+        """`x IN (SELECT ...)` is a join with the subquery's distinct values."""
+        inner = replace(self, outer=binder.scope).bind(term.args["query"])
+        if len(inner.columns) != 1:
+            raise ValidationError("The subquery of IN must give one column.")
+        name = internal_name("choice", rows.node.schema)
+        choices = verbs.aggregate(inner, [(name, inner.column(inner.columns[0]))], ())
+        return replace(
+            joins.join(rows, choices, [call("=", binder.bind(term.this), choices.node.column(name))]),
+            columns=rows.columns,
+        )
+
+    def _shaped(self, binder: Binder, node: exp.Select, rows: Relation, items: Items) -> Relation:
+        """GROUP BY, HAVING, windows, QUALIFY, DISTINCT and ORDER BY, in SQL's order."""
+        after_groups = binder.seeing(dict(items), first=True)
+        having, qualify = (
+            after_groups.bind(part.this) if (part := node.args.get(key)) else literal(True)
+            for key in ("having", "qualify")
+        )
+        order = (
+            [key for item in node.args["order"].expressions for key in _order_keys(binder, item, items)]
+            if node.args.get("order")
+            else []
+        )
+        exprs = [having, qualify, *(expr for _, expr in items), *(key.expr for key in order)]
+        keys = _group_keys(binder, node.args["group"], items) if node.args.get("group") else None
+        if keys is not None or node.args.get("having") or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
+            rows, exprs = verbs.group(rows, keys or (), exprs)
+        rows = verbs.where(rows, exprs[0]) if node.args.get("having") else rows
+        rows, (qualify, *exprs) = verbs.windows(rows, exprs[1:])
+        rows = verbs.where(rows, qualify) if node.args.get("qualify") else rows
+        if distinct := node.args.get("distinct"):
+            only(distinct)
+            rows, exprs = verbs.group(rows, exprs[: len(items)], exprs)
+        if order:
+            rows = verbs.sort(
+                rows, [SortKey(expr, key.descending) for expr, key in zip(exprs[len(items) :], order, strict=True)]
+            )
+        return verbs.select(rows, [(name, expr) for (name, _), expr in zip(items, exprs, strict=False)])
+
+    def _limited(self, binder: Binder, node: exp.Select, rows: Relation) -> Relation:
+        counts = {}
+        for key in ("limit", "offset"):
+            if clause := node.args.get(key):
+                with self.text.blaming(clause):
+                    only(clause, "expression", "count", "direction", "limit_options")
+                    if options := clause.args.get("limit_options"):
+                        only(options, "rows")
+                    given = clause.args.get("expression") or clause.args.get("count")
+                    value = binder.bind(given) if given else literal(1)
+                    counts[key] = verbs.row_count(
+                        value.value if isinstance(value, Literal) else str(value), key.upper()
+                    )
+        return verbs.limit(rows, counts.get("limit"), counts.get("offset", 0)) if counts else rows
+
+
+def _one_row() -> Relation:
+    """What a SELECT with no FROM selects from."""
+    return replace(verbs.scan(TableSource("constants", pa.table({"$row": [0]})), "constants"), columns=())
+
+
+def _aliased(rows: Relation, node: exp.Expr) -> Relation:
+    if not (alias := node.args.get("alias")):
+        return rows
+    only(alias, "this")
+    return replace(rows, alias=alias.name)
+
+
+def _scalar_subqueries(select: exp.Select) -> Iterator[exp.Subquery]:
+    for clause in [*select.expressions, *filter(None, [select.args.get("where")])]:
+        for node in clause.walk(prune=lambda part: isinstance(part, exp.Query)):
+            if isinstance(node, exp.Subquery) and node.arg_key != "query":
+                yield node
+
+
+def _by_number(binder: Binder, node: exp.Expr, items: Items) -> Expr | None:
+    """The select item that an ordinal stands for."""
+    if not isinstance(node, exp.Literal):
+        return None
+    with binder.text.blaming(node):
+        if not (node.is_int and 1 <= int(node.name) <= len(items)):
+            raise ValidationError(
+                f"Expected a column, or its place in the select list from 1 to {len(items)}.",
+                'A name goes in "double quotes".',
+            )
+    return items[int(node.name) - 1][1]
+
+
+def _order_keys(binder: Binder, node: exp.Expr, items: Items) -> list[SortKey]:
+    """A bare name is an output column first; within an expression, an input column."""
+    binder = binder.seeing(dict(items), first=isinstance(node.this, exp.Column))
+    return binder.sort_keys(node, _by_number(binder, node.this, items))
+
+
+def _group_keys(binder: Binder, node: exp.Group, items: Items) -> list[Expr]:
+    only(node, "expressions", "all")
+    if node.args.get("all"):
+        return [expr for _, expr in items if not any(isinstance(part, verbs.MANY_ROWS) for part in walk(expr))]
+    return [_by_number(binder, key, items) or binder.bind(key) for key in node.expressions]

@@ -1,0 +1,139 @@
+"""What names mean: the columns in reach of an expression, and the catalogs, regions and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from acid.catalog.sources import Position
+from acid.errors import ValidationError, match_name, suggest
+from acid.plan import functions, types
+from acid.plan.expr import Column, Expr, column
+from acid.plan.nodes import Schema
+from acid.plan.relation import Relation
+from acid.sky.regions import Region
+
+
+class Names(Protocol):
+    """What a connection lends to the front end."""
+
+    def table(self, name: str) -> Relation: ...
+
+    def region(self, name: str) -> Region: ...
+
+    def function_names(self) -> Sequence[str]: ...
+
+    def call_on_columns(self, function: str, rows: Relation, args: Sequence[Expr]) -> Expr: ...
+
+    def call_on_table(self, function: str, rows: Relation) -> Relation: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    """One operand of a FROM clause."""
+
+    alias: str
+    flat: Mapping[str, str]  # its own name for each column, and that column's name after the joins
+    shown: tuple[str, ...]  # flat names
+    position: Position | None
+    distance: str | None = None
+    merged: frozenset[str] = frozenset()  # flat names that USING has merged into the left side's
+
+    @classmethod
+    def of(cls, rows: Relation) -> Table:
+        return cls(rows.alias, {name: name for name in rows.names}, rows.columns, rows.position)
+
+    def renamed(self, names: Mapping[str, str]) -> Table:
+        return Table(
+            self.alias,
+            {own: names[flat] for own, flat in self.flat.items() if flat in names},
+            tuple(names[flat] for flat in self.shown),
+            self.position and Position(*(names[flat] for flat in self.position)),
+            self.distance and names[self.distance],
+            frozenset(names[flat] for flat in self.merged),
+        )
+
+
+@dataclass(frozen=True)
+class Scope:
+    rows: Relation
+    tables: tuple[Table, ...]
+    schema: Schema
+    aliases: Mapping[str, Expr] = field(default_factory=dict)  # from the select list
+    aliases_first: bool = False
+    outer: Scope | None = None
+
+    @classmethod
+    def of(cls, rows: Relation) -> Scope:
+        return cls(rows, (Table.of(rows),), rows.node.schema)
+
+    def over(self, rows: Relation) -> Scope:
+        return replace(self, rows=rows, schema=rows.node.schema)
+
+    def flat(self, name: str) -> Column:
+        return column(self.schema[name])
+
+    def table(self, alias: str) -> Table:
+        by_alias = {table.alias: table for table in self.tables}
+        if (found := match_name(alias, by_alias)) is None:
+            raise ValidationError(f"Unknown table {alias!r}.", suggest(alias, by_alias, "tables"))
+        return by_alias[found]
+
+    def column(self, parts: Sequence[str]) -> Expr:
+        """`name`, `table.name`, and either followed by the fields of a nested column."""
+        if (found := self._find(parts)) is not None:
+            return found
+        name = ".".join(parts)
+        if self.outer and self.outer._find(parts) is not None:
+            raise ValidationError(
+                f"{name} belongs to the outer query: correlated subqueries are not supported.", "Write it as a JOIN."
+            )
+        if len(parts) > 1 and (nested := self._find(parts[:-1])) is not None:
+            return functions.field(nested, parts[-1])
+        if len(parts) > 1:
+            known = list(self.table(parts[0]).flat)
+        else:
+            known = [*(own for table in self.tables for own in table.flat), *self.rows.names, *self.aliases]
+        raise ValidationError(f"Unknown column {name!r}.", suggest(parts[-1], known, "columns"))
+
+    def _find(self, parts: Sequence[str]) -> Expr | None:
+        alias = match_name(parts[0], self.aliases) if len(parts) == 1 else None
+        if alias and self.aliases_first:
+            return self.aliases[alias]
+        qualified = len(parts) > 1 and match_name(parts[0], [table.alias for table in self.tables])
+        found = self._in_tables(parts[1:], [self.table(parts[0])]) if qualified else None
+        found = found or self._in_tables(parts, self.tables)
+        if (
+            found is None
+            and len(parts) == 1
+            and (flat := match_name(parts[0], self.rows.names))
+            and flat in self.schema
+        ):
+            return self.flat(flat)
+        return found or (self.aliases[alias] if alias else None)
+
+    def _in_tables(self, parts: Sequence[str], tables: Sequence[Table]) -> Expr | None:
+        """A nested column's field comes before a flat name with a dot, which quotes always reach."""
+        for length in range(1, len(parts) + 1):
+            found: Expr | None = self._own(".".join(parts[:length]), tables)
+            for part in parts[length:]:
+                fields = [sub.name for sub in types.subfields(found.type)] if found else []
+                found = functions.field(found, part) if found and match_name(part, fields) else None
+            if found:
+                return found
+        return None
+
+    def _own(self, name: str, tables: Sequence[Table]) -> Column | None:
+        exact = any(name in table.flat for table in tables)
+        holders = [
+            (table, table.flat[own])
+            for table in tables
+            if (own := name if exact else match_name(name, table.flat))
+            and own in table.flat
+            and (len(tables) == 1 or table.flat[own] not in table.merged)
+        ]
+        if len(holders) > 1 and any(flat in table.shown for table, flat in holders):
+            choices = " or ".join(f"{table.alias}.{name}" for table, _ in holders)
+            raise ValidationError(f"The column {name!r} is in more than one table.", f"Write {choices}.")
+        return self.flat(holders[0][1]) if holders else None

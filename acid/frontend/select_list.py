@@ -1,0 +1,53 @@
+"""A select list, of a SQL query or of `select()`: its stars, and the names of its items."""
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from acid.frontend.expressions import Binder
+from acid.frontend.syntax import only
+from acid.plan.expr import Call, Column, Expr
+from acid.plan.relation import INTERNAL, unused_name
+
+
+def bind_items(binder: Binder, nodes: Sequence[exp.Expr]) -> list[tuple[str, Expr]]:
+    items: list[tuple[str, Expr]] = []
+    aliases: dict[str, Expr] = {}  # a later item may use an earlier one's alias
+    for node in nodes:
+        with binder.text.blaming(node):
+            if isinstance(node, exp.Star) or (isinstance(node, exp.Column) and node.is_star):
+                items += _star(binder, node)
+            elif isinstance(node, exp.Alias):
+                aliases[node.alias] = binder.seeing(dict(aliases)).bind(node.this)
+                items.append((node.alias, aliases[node.alias]))
+            else:
+                expr = binder.seeing(dict(aliases)).bind(node)
+                items.append((_name(binder, node, expr, dict(items)), expr))
+    return items
+
+
+def _name(binder: Binder, node: exp.Expr, expr: Expr, taken: dict[str, Expr]) -> str:
+    if isinstance(node, exp.Column) and (path := _path(expr)):
+        return path if taken.get(path, expr) == expr else unused_name(path, taken)
+    return binder.text.of(node)
+
+
+def _path(expr: Expr) -> str | None:
+    """A column's flat name, or `lc.mag` for a field."""
+    if isinstance(expr, Call) and expr.name == "field" and (parent := _path(expr.args[0])):
+        return f"{parent}.{expr.option}"
+    return expr.name if isinstance(expr, Column) and not expr.name.startswith(INTERNAL) else None
+
+
+def _star(binder: Binder, node: exp.Expr) -> list[tuple[str, Expr]]:
+    scope = binder.scope
+    star = node.this if isinstance(node, exp.Column) else node
+    only(star, "except_")
+    if isinstance(node, exp.Column):
+        only(node, "this", "table")
+        names = scope.table(node.table).shown
+    else:
+        merged = {name for table in scope.tables for name in table.merged}
+        names = tuple(name for name in scope.rows.columns if name not in merged)
+    left_out = [binder.bind(name) for name in star.args.get("except_") or ()]
+    return [(name, scope.flat(name)) for name in names if scope.flat(name) not in left_out]

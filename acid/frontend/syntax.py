@@ -1,0 +1,198 @@
+"""Parsing with sqlglot, made strict: whatever the binder does not handle is refused, never skipped."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from sqlglot import exp, parser, tokens
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import ParseError as SqlglotParseError
+from sqlglot.errors import SqlglotError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from acid.errors import AcidError, ParseError, ValidationError
+
+MAX_LENGTH = 5_000_000  # characters
+MAX_DEPTH = 100
+_SPAN = "span"
+
+# Keywords elsewhere, but likelier to be columns here.
+_NAMES = {"DEC", "RANGE", "OBJECT", "MAP", "LIST", "ARRAY", "STRUCT", "GLOB", "XOR", "SAMPLE", "UNKNOWN"}
+_TYPES = {"FLOAT": TokenType.DOUBLE, "INT8": TokenType.BIGINT}  # as in PostgreSQL
+
+
+class _Acid(Dialect):
+    NULL_ORDERING = "nulls_are_last"
+    IDENTIFIERS_CAN_START_WITH_DIGIT = True  # 2mass
+
+    class Tokenizer(tokens.Tokenizer):
+        HEX_STRINGS: ClassVar = [("0x", ""), ("0X", "")]
+        BIT_STRINGS: ClassVar = [("0b", ""), ("0B", "")]
+        IDENTIFIERS: ClassVar = ['"', "`"]
+        KEYWORDS: ClassVar = {
+            **{word: kind for word, kind in tokens.Tokenizer.KEYWORDS.items() if word not in _NAMES},
+            **_TYPES,
+            "**": TokenType.DSTAR,
+        }
+
+    class Parser(parser.Parser):
+        # Every function is left as a name with arguments, for acid's own table to give it meaning.
+        FUNCTIONS: ClassVar = {}
+        NO_PAREN_FUNCTIONS: ClassVar = {}
+        FUNCTION_PARSERS: ClassVar = {
+            name: parser.Parser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST", "SUBSTRING")
+        }
+        NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": parser.Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
+        EXPONENT: ClassVar = {TokenType.DSTAR: exp.Pow}
+
+        def _parse_disjunction(self) -> Any:
+            first = self._curr
+            parsed = super()._parse_disjunction()
+            if parsed is not None:
+                parsed.meta[_SPAN] = first.start, self._prev.end + 1
+            return parsed
+
+
+_DIALECT = _Acid()
+
+
+def _read_in_context(found: list[Token], text: str) -> None:
+    """TOP and RANGE are keywords only where nothing else fits. sqlglot would skip a stray comma."""
+    kinds = [token.token_type for token in found] + [None] * 3
+    words = [token.text.upper() for token in found] + [""] * 3
+    for at, token in enumerate(found):
+        if token.token_type == TokenType.COMMA and kinds[at + 1] in (
+            TokenType.COMMA,
+            TokenType.FROM,
+            TokenType.R_PAREN,
+            None,
+        ):
+            raise _located(ParseError("There is nothing after this comma."), text, token.start, token.end + 1)
+        if token.token_type != TokenType.VAR:
+            continue
+        number_next = TokenType.NUMBER in (kinds[at + 1], kinds[at + 1] == TokenType.L_PAREN and kinds[at + 2])
+        if words[at] == "TOP" and words[at - 1] in ("SELECT", "DISTINCT", "ALL") and number_next:
+            token.token_type = TokenType.TOP
+        elif words[at] == "RANGE" and {"UNBOUNDED", "CURRENT", "PRECEDING"} & set(words[at + 1 : at + 4]):
+            token.token_type = TokenType.RANGE
+
+
+def _located(error: AcidError, text: str, start: int, stop: int) -> AcidError:
+    error.point_at(text, start, stop)
+    return error
+
+
+class Text:
+    """Some SQL, and the means to point into it."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise ValidationError(f"Expected SQL text, not {type(text).__name__}.", 'Write it as a string: "mag < 16".')
+        if len(text) > MAX_LENGTH:
+            raise ParseError(
+                f"The query is longer than {MAX_LENGTH:,} characters.", "Join with a table of ids instead."
+            )
+        self.text = text
+
+    def statement(self) -> exp.Expr:
+        return self._parse(None)
+
+    def expressions(self) -> list[exp.Expr]:
+        """A select list."""
+        select = self._parse(Token(TokenType.SELECT, "SELECT"))
+        if not isinstance(select, exp.Select) or any(
+            value for key, value in select.args.items() if key != "expressions"
+        ):
+            raise ParseError(
+                f"Expected only expressions, but got {self.text[:80]!r}.", 'Quote a column with an odd name: "order".'
+            )
+        if not select.expressions:
+            raise ParseError("The expression is empty.")
+        return list(select.expressions)
+
+    def _parse(self, lead: Token | None) -> exp.Expr:
+        try:
+            found = _DIALECT.tokenize(self.text)
+            _read_in_context(found, self.text)
+            statements = _DIALECT.parser().parse([lead, *found] if lead else found, self.text)
+        except SqlglotParseError as error:
+            raise self._unreadable(error) from None
+        except SqlglotError:
+            raise ParseError("Cannot read the SQL: a quote or comment is not closed.") from None
+        except RecursionError:
+            raise ParseError("The SQL is nested too deeply.", "Use fewer parentheses or subqueries.") from None
+        except (
+            AttributeError,
+            IndexError,
+            KeyError,
+            TypeError,
+            ValueError,
+            AssertionError,
+        ):  # sqlglot, on some nonsense
+            raise ParseError("Cannot read the SQL.") from None
+        trees = [tree for tree in statements if tree is not None and not isinstance(tree, exp.Semicolon)]
+        if len(trees) != 1:
+            raise ParseError("The query is empty." if not trees else "Run one statement at a time.")
+        _check_depth(trees[0])
+        return trees[0]
+
+    def _unreadable(self, error: SqlglotParseError) -> AcidError:
+        detail = error.errors[0] if error.errors else {}
+        near, reason = detail.get("highlight") or "", str(detail.get("description") or "")
+        reason = f": {reason[0].lower()}{reason[1:]}" if reason.startswith("Expect") and "<" not in reason else ""
+        failure = ParseError(
+            f"Cannot read the SQL near {near!r}{reason}.",
+            'A name that is a keyword, or has odd characters, needs "double quotes".',
+        )
+        before = detail.get("start_context") or ""
+        start = self.text.find(before + near + (detail.get("end_context") or "")) + len(before)
+        return _located(failure, self.text, start, start + len(near))
+
+    def of(self, node: exp.Expr) -> str:
+        """An expression as it was written."""
+        start, stop = node.meta[_SPAN]
+        return " ".join(self.text[start:stop].split())
+
+    @contextmanager
+    def blaming(self, node: exp.Expr) -> Iterator[None]:
+        """Point any error at this node."""
+        try:
+            yield
+        except AcidError as error:
+            spans = (
+                [
+                    part.meta.get(_SPAN) or (part.meta["start"], part.meta["end"] + 1)
+                    for part in node.walk()
+                    if {_SPAN, "start"} & part.meta.keys()
+                ]
+                if error.excerpt is None
+                else []
+            )
+            if spans:
+                error.point_at(self.text, min(start for start, _ in spans), max(stop for _, stop in spans))
+            raise
+
+
+def _check_depth(tree: exp.Expr) -> None:
+    pending = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise ParseError(f"The SQL is nested more than {MAX_DEPTH} deep.", "Compute part of it in a subquery.")
+        # A chain of AND or OR is a flat list to the binder.
+        pending += [
+            (child, depth + (not (isinstance(node, exp.Connector) and type(child) is type(node))))
+            for child in node.iter_expressions()
+        ]
+
+
+def unsupported(node: exp.Expr, hint: str | None = None) -> ValidationError:
+    return ValidationError(f"This {type(node).__name__.upper()} syntax is not supported.", hint)
+
+
+def only(node: exp.Expr, *handled: str) -> None:
+    """Refuse a node with any part besides these."""
+    for key, value in node.args.items():
+        if key not in handled and (value if isinstance(value, list | bool) else value is not None):
+            part = key.strip("_").replace("_", " ").upper()
+            raise ValidationError(f"{part} is not supported in this {type(node).__name__.upper()}.")

@@ -1,0 +1,1 @@
+"""What a task runs. Arrow in, Arrow out."""

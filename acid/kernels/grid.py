@@ -1,0 +1,160 @@
+"""Finding all pairs within a radius, with a grid that wraps around.
+
+Cells are strips of declination cut in right ascension, fewer towards the poles. A cell's slot in
+the table is its number modulo the table's height and width. So the table is as large as the rows
+need, whatever sky they span, cells can shrink to fit a cluster, and neighbours stay close in memory.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acid.arrays import Floats, Ints, compiled
+from acid.sky.sphere import ROUNDING, separation
+
+_SMALLEST_CELL = 1e-7  # degrees
+_SAMPLE = 512
+_CROWDED = 3.0  # rows that the average row shares its slot with
+_RADIAN = math.pi / 180
+
+
+@compiled
+def _circle(dec: float) -> float:
+    """At most cos(dec), and at least 0.92 of it."""
+    from_pole = max(90 - abs(dec), 0.0) * _RADIAN
+    return from_pole * (1 - from_pole * from_pole * (1 / 6))
+
+
+@compiled
+def _columns(strip: int, cell: float, per_degree: float, width: int) -> int:
+    """A strip's cells: a multiple of `width` or a power of two, so RA wraps at 360 as the table does."""
+    fit = int(360 * per_degree * _circle((strip + 0.5) * cell - 90))
+    if fit >= width:
+        return fit & -width
+    columns = 1
+    while 2 * columns <= fit:
+        columns *= 2
+    return columns
+
+
+@compiled
+def _valid(ra: float, dec: float) -> bool:
+    return (abs(dec) <= 90) & (abs(ra) < 1e6)
+
+
+@compiled
+def _fill(ra: Floats, dec: Floats, cell: float, heads: NDArray[np.int32], links: NDArray[np.int32]) -> float:
+    """Chain the rows of each slot. Gives how crowded the slots of a sample of rows are."""
+    height, width = heads.shape
+    per_degree = 1 / cell
+    for row in range(len(ra)):
+        links[row] = -1
+        if _valid(ra[row], dec[row]):
+            strip = int((dec[row] + 90) * per_degree)
+            columns = _columns(strip, cell, per_degree, width)
+            y, x = strip & (height - 1), math.floor(ra[row] * (columns * (1 / 360))) & (min(columns, width) - 1)
+            links[row], heads[y, x] = heads[y, x], row
+    step, earlier = max(1, len(ra) // _SAMPLE), 0
+    for row in range(0, len(ra), step):
+        other = links[row]
+        while other >= 0:
+            earlier, other = earlier + 1, links[other]
+    return 2 * earlier * step / max(len(ra), 1)
+
+
+@compiled
+def _probe(
+    ra: Floats,
+    dec: Floats,
+    first: int,
+    radius: float,
+    held_ra: Floats,
+    held_dec: Floats,
+    cell: float,
+    heads: NDArray[np.int32],
+    links: NDArray[np.int32],
+    rows: Ints,
+    held: Ints,
+    distances: Floats,
+) -> tuple[int, int]:
+    """Write the pairs of the rows from `first` on, until the output is full: (next row, pairs)."""
+    height, width = heads.shape
+    per_degree, reach, found = 1 / cell, radius / 3600 * (1 + 1e-9) + 1e-12, 0
+    for row in range(first, len(ra)):
+        lon, lat, before = ra[row], dec[row], found
+        if not _valid(lon, lat):
+            continue
+        sweep = min(reach / _circle(abs(lat) + reach), 180.0)  # in RA; everything, if a pole is in reach
+        for strip in range(
+            int(max(lat - reach + 90, 0.0) * per_degree), int(min(lat + reach + 90, 180.0) * per_degree) + 1
+        ):
+            columns = _columns(strip, cell, per_degree, width)
+            scale, around = columns * (1 / 360), min(columns, width)
+            west = math.floor((lon - sweep) * scale)
+            for x in range(west, min(math.floor((lon + sweep) * scale) + 1, west + around)):
+                other = heads[strip & (height - 1), x & (around - 1)]
+                while other >= 0:
+                    if abs(held_dec[other] - lat) <= reach:
+                        east = abs(held_ra[other] - lon)
+                        if east <= sweep or east >= 360 - sweep:
+                            distance = separation(lon, lat, held_ra[other], held_dec[other])
+                            if distance <= radius + ROUNDING:
+                                if found == len(rows):
+                                    return row, before
+                                rows[found], held[found], distances[found] = row, other, min(distance, radius)
+                                found += 1
+                    other = links[other]
+    return len(ra), found
+
+
+def _area(ra: Floats, dec: Floats) -> float:
+    """Roughly the square degrees that the rows span."""
+    step = max(1, len(ra) // _SAMPLE)
+    ra, dec = ra[::step], dec[::step]
+    valid = np.isfinite(ra) & (np.abs(dec) <= 90)
+    if not valid.any():
+        return 0.0
+    across = min(np.ptp(ra[valid] % 360), np.ptp((ra[valid] + 180) % 360))
+    return float(across * np.ptp(np.sin(np.radians(dec[valid]))) / _RADIAN)
+
+
+class Grid:
+    def __init__(self, ra: Floats, dec: Floats, radius: float, probes: int) -> None:
+        """More `probes` than rows are worth a sparser table, where most of them find nothing."""
+        self._ra, self._dec, self._radius = ra, dec, radius
+        bits = max(8, max(2 * len(ra), min(16 * len(ra), probes)).bit_length() - 1)
+        self._links = np.empty(len(ra), np.int32)
+        narrowest = max(2 * radius / 3600, _SMALLEST_CELL)
+        self._cell = max(math.sqrt(_area(ra, dec) / 2**bits), narrowest)
+        while True:
+            self._heads = np.full((1 << bits // 2, 1 << (bits + 1) // 2), -1, np.int32)
+            crowd = _fill(ra, dec, self._cell, self._heads, self._links)
+            if crowd <= _CROWDED or self._cell == narrowest:
+                break
+            self._cell = max(self._cell / math.sqrt(2 * crowd), narrowest)
+
+    def pairs(self, ra: Floats, dec: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """In batches, by probing row: its number, the held row's, and their distance in arcseconds."""
+        row, room = 0, max(1024, min(len(ra), len(self._ra)) * 5 // 4)
+        while True:
+            rows, held, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+            row, found = _probe(
+                ra,
+                dec,
+                row,
+                self._radius,
+                self._ra,
+                self._dec,
+                self._cell,
+                self._heads,
+                self._links,
+                rows,
+                held,
+                distances,
+            )
+            yield rows[:found], held[:found], distances[:found]
+            if row == len(ra):
+                return
+            room = 2 * room if room < 2**22 or not found else room

@@ -1,0 +1,28 @@
+"""The id join of one unit's left rows with every right row that could pair with them."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from acid.kernels.evaluate import evaluate, passing
+from acid.kernels.keys import equal_pairs
+from acid.kernels.pairs import PairOutput, assemble
+from acid.plan.expr import Expr, columns_of
+
+
+@dataclass(frozen=True)
+class Joining:
+    left_keys: tuple[Expr, ...]
+    right_keys: tuple[Expr, ...]
+    terms: tuple[Expr, ...]
+
+
+def join(left: pa.Table, right: pa.Table, spec: Joining, output: PairOutput) -> pa.Table:
+    i, j = equal_pairs(
+        [evaluate(key, left) for key in spec.left_keys], [evaluate(key, right) for key in spec.right_keys]
+    )
+    if spec.terms:
+        tested = assemble(left, right, i, j, PairOutput("inner", None, tuple(columns_of(*spec.terms))), {})
+        kept = passing(tested, spec.terms)
+        i, j = i[kept], j[kept]
+    return assemble(left, right, i, j, output, {})

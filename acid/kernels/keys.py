@@ -1,0 +1,228 @@
+"""Keys: numbering equal ones, pairing them between two tables, and hashing them alike everywhere."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.types as kinds
+from numpy.typing import NDArray
+
+from acid.arrays import Ints, Values, compiled, frozen, ints, mask, whole
+from acid.kernels.tables import take
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_NULL_HASH = 0x5BD1E9955BD1E995
+
+
+class Groups(NamedTuple):
+    codes: Ints  # each row's group, from 0
+    size: int
+
+
+@compiled
+def _slot(key: int, bits: int) -> int:
+    return int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(64 - bits)))
+
+
+@compiled
+def _find(slots: NDArray[np.int32], bits: int, distinct: Ints, key: int) -> int:
+    """The slot that holds the key's code, or the empty one that would."""
+    at = _slot(key, bits)
+    while slots[at] >= 0 and distinct[slots[at]] != key:
+        at = (at + 1) & (len(slots) - 1)
+    return at
+
+
+@compiled
+def _encode(
+    keys: Ints, codes: Ints, distinct: Ints, first: Ints, slots: NDArray[np.int32], bits: int, row: int, size: int
+) -> tuple[int, int]:
+    """Number keys from `row` on, until the table is a quarter full. Gives the row and size reached."""
+    for code in range(size):
+        slots[_find(slots, bits, distinct, distinct[code])] = code
+    while row < len(keys) and 4 * size < len(slots):
+        at = _find(slots, bits, distinct, keys[row])
+        if slots[at] < 0:
+            slots[at], distinct[size], first[size] = size, keys[row], row
+            size += 1
+        codes[row] = slots[at]
+        row += 1
+    return row, size
+
+
+@compiled
+def _look_up(keys: Ints, distinct: Ints, slots: NDArray[np.int32], bits: int, rows: Ints, codes: Ints) -> int:
+    found = 0
+    for row in range(len(keys)):
+        code = slots[_find(slots, bits, distinct, keys[row])]
+        rows[found], codes[found] = row, code
+        found += code >= 0
+    return found
+
+
+class KeyIndex:
+    """A hash table of int64 keys, which it numbers in order of first appearance."""
+
+    def __init__(self, keys: Ints) -> None:
+        keys = frozen(keys)
+        codes, self._distinct, first = (np.empty(len(keys), np.int64) for _ in range(3))
+        row, size, self._bits = 0, 0, 12
+        while True:
+            self._slots = np.full(1 << self._bits, -1, np.int32)
+            row, size = _encode(keys, codes, self._distinct, first, self._slots, self._bits, row, size)
+            if row == len(keys):
+                break
+            # Keys that were all new so far will likely stay so.
+            expected = len(keys) if 2 * size > row and size > 2**14 else 8 * size
+            self._bits = max(self._bits + 1, (4 * min(expected, len(keys))).bit_length() - 1)
+        self.groups, self.first = Groups(frozen(codes), size), first[:size]
+        self._members: tuple[Ints, Ints] | None = None
+
+    def pairs(self, keys: Ints) -> tuple[Ints, Ints]:
+        """Every row of `keys` with every indexed row that equals it, in the order of both."""
+        rows, codes = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+        found = _look_up(frozen(keys), self._distinct, self._slots, self._bits, rows, codes)
+        if self.groups.size == len(self.groups.codes):
+            return rows[:found], codes[:found]
+        self._members = self._members or by_group(self.groups)
+        return _expand(rows[:found], codes[:found], *self._members)
+
+
+@compiled
+def _expand(rows: Ints, codes: Ints, members: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+    total = 0
+    for code in codes:
+        total += offsets[code + 1] - offsets[code]
+    left, right, at = np.empty(total, np.int64), np.empty(total, np.int64), 0
+    for i in range(len(rows)):
+        for member in range(offsets[codes[i]], offsets[codes[i] + 1]):
+            left[at], right[at] = rows[i], members[member]
+            at += 1
+    return left, right
+
+
+@compiled
+def _by_group(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    offsets, order = np.zeros(size + 2, np.int64), np.empty(len(codes), np.int64)
+    for code in codes:
+        offsets[code + 2] += 1
+    for code in range(size):
+        offsets[code + 2] += offsets[code + 1]
+    for row in range(len(codes)):
+        order[offsets[codes[row] + 1]] = row
+        offsets[codes[row] + 1] += 1
+    return order, offsets[:-1]
+
+
+def by_group(groups: Groups) -> tuple[Ints, Ints]:
+    """The row numbers group by group, each group's in their own order, and where each group starts."""
+    return _by_group(frozen(groups.codes), groups.size)
+
+
+def _canonical(values: Values) -> Values:
+    """With one zero and one NaN, so that equal values have equal bits."""
+    if not kinds.is_floating(values.type):
+        return values
+    return pc.if_else(pc.is_nan(values), np.nan, pc.add(values.cast(pa.float64()), 0.0))
+
+
+def _words(values: Values) -> Ints:
+    """Integers that are equal where the values are. Null is a value."""
+    if kinds.is_integer(values.type) and not values.null_count:
+        return ints(values)
+    encoded = pc.dictionary_encode(_canonical(values), null_encoding="encode")
+    chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
+    return ints(pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()))
+
+
+def index_rows(columns: Sequence[Values], rows: int) -> tuple[Groups, Ints]:
+    """The groups of rows that are equal in all columns, and the first row of each."""
+    if not columns:
+        return Groups(frozen(np.zeros(rows, np.int64)), 1), np.zeros(1, np.int64)
+    index = KeyIndex(_words(columns[0]))
+    for values in columns[1:]:
+        more = KeyIndex(_words(values)).groups
+        index = KeyIndex(index.groups.codes * more.size + more.codes)
+    return index.groups, index.first
+
+
+def equal_pairs(left: Sequence[Values], right: Sequence[Values]) -> tuple[Ints, Ints]:
+    """The rows whose keys are equal, in the left's order. Null and NaN equal nothing."""
+    (left, left_rows), (right, right_rows) = _comparable(left), _comparable(right)
+    if len(left) == 1 and kinds.is_integer(left[0].type):
+        left_words, right_words = ints(left[0]), ints(right[0])
+    else:
+        both = [pa.chunked_array([whole(one), whole(other)]) for one, other in zip(left, right, strict=True)]
+        left_words, right_words = np.split(index_rows(both, len(both[0]))[0].codes, [len(left[0])])
+    i, j = KeyIndex(right_words).pairs(left_words)
+    return i if left_rows is None else left_rows[i], j if right_rows is None else right_rows[j]
+
+
+def known(values: Values) -> Any:
+    """Which rows are neither null nor NaN; None if all are."""
+    if not values.null_count and not kinds.is_floating(values.type):
+        return None
+    return mask(pc.invert(pc.is_null(values, nan_is_null=True)))
+
+
+def _comparable(columns: Sequence[Values]) -> tuple[Sequence[Values], Ints | None]:
+    masks = [found for values in columns if (found := known(values)) is not None]
+    if not masks:
+        return columns, None
+    rows = np.flatnonzero(np.logical_and.reduce(masks))
+    return [take(values, rows) for values in columns], rows
+
+
+@compiled
+def _hash_bytes(offsets: Ints, data: NDArray[np.uint8]) -> Ints:
+    hashes = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(hashes)):
+        value = _GOLDEN
+        for at in range(offsets[row], offsets[row + 1]):
+            value = (value ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
+        hashes[row] = np.int64(value)
+    return hashes
+
+
+def _hash_column(values: Values) -> Ints:
+    if kinds.is_integer(values.type) or kinds.is_boolean(values.type):
+        hashes = ints(values.fill_null(False if kinds.is_boolean(values.type) else 0) if values.null_count else values)
+    elif kinds.is_floating(values.type):
+        hashes = whole(_canonical(values).fill_null(0.0)).to_numpy().view(np.int64)
+    else:
+        printed = (
+            values.cast(pa.string()) if kinds.is_temporal(values.type) or kinds.is_decimal(values.type) else values
+        )
+        text = whole(printed.cast(pa.large_binary()))
+        _, offsets, data = text.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
+        hashes = _hash_bytes(frozen(bounds), frozen(np.frombuffer(data or b"", np.uint8)))
+    return np.where(mask(pc.is_null(values)), _NULL_HASH, hashes) if values.null_count else hashes
+
+
+def hash_rows(columns: Sequence[Values], rows: int) -> Ints:
+    """Equal for equal keys, in every process. Unequal keys rarely collide, and only move more rows."""
+    if not columns or not rows:
+        return frozen(np.zeros(rows, np.int64))
+    hashes = _hash_column(columns[0])
+    for values in columns[1:]:
+        hashes = scramble(hashes) + _hash_column(values)
+    return frozen(hashes)
+
+
+def scramble(hashes: Ints) -> Ints:
+    """Spread over the non-negative integers, unlike the slots of a KeyIndex, whatever pattern ids have."""
+    return _scramble(frozen(hashes))
+
+
+@compiled
+def _scramble(hashes: Ints) -> Ints:
+    mixed = np.empty(len(hashes), np.int64)
+    for row in range(len(hashes)):
+        value = np.uint64(hashes[row])
+        value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        value = (value ^ (value >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        mixed[row] = np.int64((value ^ (value >> np.uint64(32))) >> np.uint64(1))
+    return mixed

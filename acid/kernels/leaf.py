@@ -1,0 +1,89 @@
+"""One Parquet file of a catalog: its columns by name, in the catalog's types, and only the rows asked for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from upath import UPath
+
+from acid.arrays import Ints
+from acid.catalog import storage
+from acid.errors import ExecutionError
+from acid.kernels.tables import concat, table_of, take
+from acid.plan import types
+
+_BATCH_ROWS = 1 << 17
+_BATCH_BYTES = 64 << 20
+
+
+@contextmanager
+def naming(root: UPath, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        reason = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip()
+        hint = "The catalog is incomplete or damaged. Copy that file again."
+        raise ExecutionError(f"Cannot read {storage.printable(root, path)}: {reason}", hint) from None
+
+
+class LeafFile:
+    def __init__(self, root: UPath, path: str) -> None:
+        self._where = root, path
+        with naming(root, path):
+            self._file = storage.open_parquet(root, path)
+        self.metadata = self._file.metadata
+        # By index: asked by name, pyarrow skips a missing column, and reads a dot as nesting.
+        self._paths = self._file.reader.column_paths
+        self._leaves: dict[str, list[int]] = {}
+        for index, parts in enumerate(self._paths):
+            self._leaves.setdefault(parts[0], []).append(index)
+
+    def statistics(self, group: int, name: str) -> Any:
+        indices = self._leaves.get(name, ())
+        if len(indices) != 1 or len(self._paths[indices[0]]) != 1:
+            return None
+        return self.metadata.row_group(group).column(indices[0]).statistics
+
+    def read(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
+        if not fields:
+            return table_of({}, sum(self.metadata.row_group(group).num_rows for group in groups))
+        with naming(*self._where):
+            return _conform(self._file.reader.read_row_groups(groups, self._indices(fields), use_threads=False), fields)
+
+    def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
+        """Some rows of a group, ascending. Decodes a batch at a time, and stops after the last one."""
+        if not fields:
+            return table_of({}, len(rows))
+        about = self.metadata.row_group(group)
+        fit = max(1, _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1))
+        pieces, start, done = [], 0, 0
+        with naming(*self._where):
+            size = min(_BATCH_ROWS, fit, int(rows[-1]) + 1)
+            for batch in self._file.reader.iter_batches(size, [group], self._indices(fields), use_threads=False):
+                upto = int(np.searchsorted(rows, start + batch.num_rows))
+                pieces.append(pa.Table.from_batches([take(batch, rows[done:upto] - start)]))
+                start, done = start + batch.num_rows, upto
+                if done == len(rows):
+                    break
+            return _conform(concat(pieces), fields)
+
+    def _indices(self, fields: Sequence[pa.Field]) -> list[int]:
+        indices = []
+        for field in fields:
+            if not (leaves := self._leaves.get(field.name)):
+                raise pa.ArrowInvalid(f"it has no column {field.name!r}")
+            if len(leaves) > 1 and (parts := {part.name for part in types.subfields(field.type)}):
+                depth = slice(1, 2) if pa.types.is_struct(field.type) else slice(1, None)
+                leaves = [index for index in leaves if not parts.isdisjoint(self._paths[index][depth])]
+            indices += leaves
+        return indices
+
+
+def _conform(table: pa.Table, fields: Sequence[pa.Field]) -> pa.Table:
+    columns = {}
+    for field in fields:
+        values = table[field.name]
+        columns[field.name] = values if values.type == field.type else values.cast(field.type)
+    return table_of(columns, table.num_rows)

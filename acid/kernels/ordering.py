@@ -1,0 +1,98 @@
+"""Putting rows in order within their groups. NaN, then null, come last in either direction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.types as kinds
+
+from acid.arrays import Ints, Values, compiled, floats, frozen, ints, mask, whole
+from acid.kernels.keys import Groups, by_group
+
+_LAST = np.iinfo(np.int64).max
+_SHORT_RUN = 96  # insertion sort beats a call into NumPy up to here
+
+
+def sort_words(values: Values, descending: bool = False) -> Ints:
+    """Integers that sort as the values should."""
+    not_a_number = None
+    if kinds.is_floating(values.type):
+        numbers = floats(values) + 0.0
+        bits, not_a_number = numbers.view(np.int64), np.isnan(numbers)
+        words = bits ^ ((bits >> 63) & _LAST)
+    elif kinds.is_signed_integer(values.type) and not values.null_count:
+        words = ints(values)
+    else:
+        encoded = pc.dictionary_encode(whole(values))
+        words = ints(pc.rank(encoded.dictionary).take(encoded.indices).fill_null(0))
+    if descending:
+        words = ~words
+    if not_a_number is not None:
+        words[not_a_number] = _LAST - 1
+    return frozen(np.where(mask(pc.is_null(values)), _LAST, words) if values.null_count else words)
+
+
+@compiled
+def _sort_short_runs(labels: Ints, words: Ints, order: Ints) -> Ints:
+    long_runs, found, start = np.empty((len(labels) // _SHORT_RUN + 1, 2), np.int64), 0, 0
+    for stop in range(1, len(labels) + 1):
+        if stop < len(labels) and labels[stop] == labels[start]:
+            continue
+        if stop - start > _SHORT_RUN:
+            long_runs[found, 0], long_runs[found, 1] = start, stop
+            found += 1
+        else:
+            for at in range(start + 1, stop):
+                row, hole = order[at], at
+                while hole > start and words[order[hole - 1]] > words[row]:
+                    order[hole] = order[hole - 1]
+                    hole -= 1
+                order[hole] = row
+        start = stop
+    return long_runs[:found]
+
+
+def sort_runs(labels: Ints, words: Ints, order: Ints) -> None:
+    """Sort `order` by `words[order]`, stably and in place, within each run of equal `labels`."""
+    for start, stop in _sort_short_runs(frozen(labels), frozen(words), order).tolist():
+        rows = order[start:stop]
+        order[start:stop] = rows[np.argsort(words[rows], kind="stable")]
+
+
+def arrange(groups: Groups, keys: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """The row numbers by group and then by `keys`, and where each group starts."""
+    order, offsets = by_group(groups)
+    labels = groups.codes[order] if keys else order
+    for words in reversed(keys):
+        sort_runs(labels, words, order)
+    return order, offsets
+
+
+def changes(keys: Sequence[Ints], order: Ints, offsets: Ints) -> Ints:
+    """Where, in arranged rows, each run that ties within a group starts; and last, their end."""
+    starts = np.zeros(len(order) + 1, bool)
+    starts[offsets] = True
+    for words in keys:
+        ordered = words[order]
+        starts[1:-1] |= ordered[1:] != ordered[:-1]
+    return np.flatnonzero(starts)
+
+
+def sortable(values: Values) -> bool:
+    dtype = values.type
+    return not (
+        kinds.is_nested(dtype)
+        or kinds.is_null(dtype)
+        or kinds.is_dictionary(dtype)
+        or kinds.is_float16(dtype)
+        or isinstance(dtype, pa.BaseExtensionType)
+    )
+
+
+def sorted_rows(keys: Sequence[tuple[Values, bool]]) -> pa.Array:
+    """The row numbers in the order of whole columns, each with whether it descends. Stable."""
+    table = pa.table({str(place): values for place, (values, _) in enumerate(keys)})
+    return pc.sort_indices(
+        table, [(str(place), "descending" if down else "ascending") for place, (_, down) in enumerate(keys)]
+    )

@@ -1,0 +1,44 @@
+"""Making tables that keep their length, even with no columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from acid.arrays import Ints, Values
+
+_PLACEHOLDER = "$rows"  # a column of nulls, which takes no memory
+
+
+def table_of(columns: Mapping[str, Values], rows: int) -> pa.Table:
+    columns = columns or {_PLACEHOLDER: pa.nulls(rows)}
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def columns_in(table: pa.Table) -> dict[str, Values]:
+    return {name: table[name] for name in table.column_names if name != _PLACEHOLDER}
+
+
+def empty(fields: Iterable[pa.Field]) -> pa.Table:
+    return table_of({field.name: pa.nulls(0, field.type) for field in fields}, 0)
+
+
+def only(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    return table_of({name: table[name] for name in names}, table.num_rows)
+
+
+def take(values: Values, rows: Ints | pa.Array) -> Values:
+    """From a column or a table. The row numbers must be in range."""
+    return pc.take(values, rows, boundscheck=False)
+
+
+def concat(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables([table for table in tables if table.num_rows] or tables[:1])
+
+
+def window_of(table: pa.Table, offset: int, count: int | None) -> pa.Table:
+    return table.slice(min(offset, table.num_rows), count)
+
+
+def same(table: pa.Table) -> pa.Table:
+    return table

@@ -1,0 +1,23 @@
+"""The frame around every task, which turns any failure into an acid error that says where."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from acid.errors import AcidError, ExecutionError
+
+
+def run(place: str, function: Callable[..., Any], *args: Any) -> Any:
+    where = f" (in {place})" if place else ""
+    try:
+        return function(*args)
+    except AcidError as error:
+        headline, newline, rest = error.message.partition("\n")
+        raise type(error)(headline + where + newline + rest, error.hint) from None
+    except pa.ArrowInvalid as error:
+        if "overflow" in str(error):
+            raise ExecutionError(f"Integer overflow{where}.", "CAST an operand AS DOUBLE.") from None
+        raise ExecutionError(f"{error}{where}") from error
+    except Exception as error:
+        raise ExecutionError(f"{type(error).__name__}: {error}{where}") from error

@@ -1,0 +1,47 @@
+"""Turn a short table's keys into a filter on the catalog it joins, for an index or statistics to use.
+
+    Join(ids, stars, id = source_id)  ->  Join(ids, Filter(source_id IN (...), stars), ...)
+
+Safe where a row with no partner is dropped anyway: on the right of any join, and the left of an inner one.
+"""
+
+import pyarrow.compute as pc
+
+from acid.catalog.sources import TableSource
+from acid.plan import builtins, functions
+from acid.plan.expr import Column, Expr, is_call
+from acid.plan.nodes import Filter, Join, Node, Project, Scan, transform
+
+_SHORT_LIST = 200_000
+
+
+def push_id_lists(plan: Node) -> Node:
+    return transform(plan, _rewrite)
+
+
+def _rewrite(node: Node) -> Node:
+    if not isinstance(node, Join):
+        return node
+    left, right = node.left, node.right
+    for left_key, right_key in zip(node.left_keys, node.right_keys, strict=True):
+        if term := _among(right_key, node.left, left_key):
+            right = Filter(right, (term,))
+        elif node.how == "inner" and (term := _among(left_key, node.right, right_key)):
+            left = Filter(left, (term,))
+    return node.with_inputs([left, right])
+
+
+def _among(key: Expr, listed: Node, listed_key: Expr) -> Expr | None:
+    """A test that `key` is one of the values of `listed_key`, if those are at hand."""
+    if is_call(listed_key, "cast") and not functions.can_fail(listed_key):
+        listed_key = listed_key.args[0]
+    while isinstance(listed_key, Column) and isinstance(listed, Project | Filter):
+        listed_key = listed.items[listed_key.name] if isinstance(listed, Project) else listed_key
+        listed = listed.input
+    if not (isinstance(listed_key, Column) and isinstance(listed, Scan) and isinstance(listed.source, TableSource)):
+        return None
+    if listed.source.rows > _SHORT_LIST:
+        return None
+    return functions.in_values(
+        key, pc.unique(builtins.cast(listed.source.table[listed_key.name], key.type).drop_null())
+    )

@@ -1,0 +1,121 @@
+"""Pixel pruning: the sky outside which a plan gives no rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from acid.catalog.sources import Position, TiledSource
+from acid.plan.expr import Call, Column, Expr, Literal, ValueSet, comparison, is_call
+from acid.plan.nodes import ROW_WISE, Crossmatch, Filter, Node, Pairing, Scan, reach
+from acid.sky import healpix, ranges
+from acid.sky.ranges import NOWHERE, SKY_END, WHOLE_SKY, Ranges
+from acid.sky.regions import Region, around_box
+
+_MOST_RANGES = 20_000  # finer outlines cost more to plan with than they save
+_known: WeakKeyDictionary[Node, Ranges] = WeakKeyDictionary()
+
+
+def coverage(node: Node) -> Ranges:
+    if node not in _known:
+        _known[node] = _coverage(node)
+    return _known[node]
+
+
+def region_test(term: Expr, position: Position | None) -> tuple[Region, bool] | None:
+    """The region that a term tests this position against, and whether it wants the inside."""
+    inside = not is_call(term, "not")
+    test = term if inside else term.args[0]
+    if isinstance(test, Call) and isinstance(test.option, Region):
+        tested = tuple(arg.name for arg in test.args if isinstance(arg, Column))
+        return (test.option, inside) if tested == position else None
+    return None
+
+
+def always_passes(term: Expr, position: Position | None, tile: Ranges) -> bool:
+    """Whether a region term is true for the whole of a pixel."""
+    if (found := region_test(term, position)) is None:
+        return False
+    region, inside = found
+    return ranges.covers(region.inner, *tile[0]) if inside else not len(ranges.overlaps(tile, region.outer)[0])
+
+
+def _coverage(node: Node) -> Ranges:
+    if isinstance(node, Scan):
+        source = node.source
+        if isinstance(source, TiledSource):
+            sky, bounds = source.sky, [*_regions(node.terms, source.position), *_lookups(node.terms, source)]
+        elif source.position:
+            sky, bounds = ranges.coarsen(source.sky, _MOST_RANGES), list(_regions(node.terms, source.position))
+        else:
+            return WHOLE_SKY
+        for bound in bounds:
+            sky = ranges.intersection(sky, ranges.coarsen(bound, _MOST_RANGES))
+        return sky
+    if not isinstance(node, (*ROW_WISE, Pairing)):
+        return WHOLE_SKY
+    sky = coverage(node.inputs[0])
+    if isinstance(node, Pairing) and node.how == "inner" and (radius := reach(node)) is not None:
+        return _near(sky, coverage(node.right), radius)
+    if isinstance(node, Filter):  # a region on the partners bounds the rows that they pair with
+        for position, radius in _partners(node.input):
+            for bound in _regions(node.terms, position):
+                sky = _near(sky, ranges.coarsen(bound, _MOST_RANGES), radius)
+    return sky
+
+
+def _partners(node: Node) -> Iterator[tuple[Position, float]]:
+    """The position columns of the partners in a run of crossmatches, and how far away they can be."""
+    while isinstance(node, Pairing):
+        if isinstance(node, Crossmatch):
+            yield node.right_position, node.radius
+        node = node.left
+
+
+def _near(sky: Ranges, other: Ranges, radius: float) -> Ranges:
+    """The part of `sky` that may lie within `radius` of `other`."""
+    shared = ranges.union(ranges.intersection(sky, other))
+    apart = ranges.intersection(ranges.union(sky), ranges.complement(shared))
+    if not len(apart):
+        return sky
+    if len(other) > _MOST_RANGES:
+        other = ranges.intersection(other, healpix.widen(apart, radius))
+    return ranges.union(shared, ranges.intersection(apart, healpix.widen(ranges.union(other), radius)))
+
+
+def _regions(terms: Sequence[Expr], position: Position | None) -> Iterator[Ranges]:
+    for term in terms:
+        if isinstance(term, Literal) and not term.value:
+            yield NOWHERE
+        elif found := region_test(term, position):
+            yield found[0].outer if found[1] else ranges.complement(found[0].inner)
+
+
+def _lookups(terms: Sequence[Expr], source: TiledSource) -> Iterator[Ranges]:
+    """Bounds from ranges of the coordinates or the HEALPix column, and from index catalogs."""
+    if source.position:
+        box = (*_interval(terms, source.position.ra), *_interval(terms, source.position.dec))
+        if any(map(math.isfinite, box)):
+            yield around_box(*box)
+    if source.healpix and any(map(math.isfinite, span := _interval(terms, source.healpix.name))):
+        bits = ranges.shift(source.healpix.order)
+        start, stop = (int(min(max(end, 0), SKY_END >> bits)) << bits for end in (span[0], span[1] + 1))
+        yield np.array([[start, stop]]) if start < stop else NOWHERE
+    for term in terms:
+        found = None
+        if (compared := comparison(term)) and compared[1] == "=":
+            found = source.locate(compared[0].name, pa.array([compared[2]], compared[0].type))
+        elif isinstance(term, Call) and isinstance(term.option, ValueSet) and isinstance(term.args[0], Column):
+            found = source.locate(term.args[0].name, term.option.values.drop_null())
+        if found is not None:
+            yield found
+
+
+def _interval(terms: Sequence[Expr], name: str) -> tuple[float, float]:
+    low, high = -math.inf, math.inf
+    for subject, sign, value in filter(None, map(comparison, terms)):
+        if subject.name == name:
+            low, high = low if sign[0] == "<" else max(low, value), high if sign[0] == ">" else min(high, value)
+    return low, high

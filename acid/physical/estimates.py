@@ -1,0 +1,102 @@
+"""Rough sizes, from metadata alone. They size the work and choose strategies; no answer rests on them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from acid.arrays import Ints
+from acid.catalog.sources import TableSource, TiledSource
+from acid.physical.coverage import coverage
+from acid.plan import types
+from acid.plan.expr import columns_of
+from acid.plan.nodes import Aggregate, Crossmatch, Explode, Join, Limit, Node, Scan, Sort, anchor, descendants
+from acid.sky import ranges
+from acid.sky.ranges import Ranges
+
+_TEXT_BYTES = 20
+_LIST_ITEMS = 20  # where nothing says how long lists are
+_COMPRESSION = 1.5
+
+
+def tiles_under(source: TiledSource, sky: Ranges) -> Ints:
+    return np.unique(ranges.overlaps(sky, source.sky)[1])
+
+
+def _width(dtype: pa.DataType) -> tuple[float, float]:
+    """The bytes of a value outside its lists, and of one item of each of them."""
+    if types.is_list(dtype):
+        return 4, sum(_width(dtype.value_type))
+    if pa.types.is_struct(dtype):
+        return _widths(dtype)
+    return dtype.bit_width / 8 if pa.types.is_primitive(dtype) and dtype != pa.null() else _TEXT_BYTES, 0
+
+
+def _widths(fields: Iterable[pa.Field]) -> tuple[float, float]:
+    widths = [_width(field.type) for field in fields]
+    return sum(flat for flat, _ in widths), sum(item for _, item in widths)
+
+
+def _list_items(scan: Scan) -> float:
+    """The usual length of a catalog's lists: what its size leaves for them."""
+    source = scan.source
+    flat, item = _widths(source.schema)
+    if isinstance(source, TiledSource):
+        size = source.disk_bytes and source.disk_bytes * _COMPRESSION
+    else:
+        size = source.table.nbytes if isinstance(source, TableSource) else None
+    return max((size / source.rows - flat) / item, 1) if size and item and source.rows else _LIST_ITEMS
+
+
+def list_items(node: Node) -> float:
+    return max(_list_items(scan) for scan in descendants(node) if isinstance(scan, Scan))
+
+
+def row_bytes(node: Node) -> float:
+    fields = list(node.schema.values())
+    if isinstance(node, Scan):
+        fields += map(node.stored_field, columns_of(*node.terms) - node.schema.keys())
+    flat, item = _widths(fields)
+    return max(flat + (item and item * list_items(node)), 1)
+
+
+def partners(node: Crossmatch) -> float:
+    """The matches of a left row, if the right rows are spread evenly over each pixel."""
+    right = anchor(node.right)
+    if not isinstance(right, Scan) or not len(sky := coverage(right)):
+        return 1
+    pixels = right.source.sky[tiles_under(right.source, sky)] if isinstance(right.source, TiledSource) else sky
+    density = rows(right) / len(pixels) * float(np.mean(ranges.SKY_END / (pixels[:, 1] - pixels[:, 0])))
+    in_reach = density * math.sin(math.radians(node.radius / 7200)) ** 2
+    return max(min(in_reach, node.maxmatch or math.inf, rows(right)), 1)
+
+
+def rows(node: Node) -> float:
+    """Filters count only for the pixels that they prune."""
+    if isinstance(node, Scan):
+        source = node.source
+        if not isinstance(source, TiledSource):
+            return source.rows
+        return source.rows * len(tiles_under(source, coverage(node))) / max(len(source.sky), 1)
+    given = rows(node.inputs[0])
+    if isinstance(node, Crossmatch) and node.nest is None:
+        return given * partners(node)
+    if isinstance(node, Join) and node.nest is None:
+        return max(given, rows(node.right))
+    if isinstance(node, Explode):
+        return given * list_items(node)
+    if isinstance(node, Aggregate):
+        return min(given, math.prod(2 ** (8 * min(_width(key.type)[0], 8)) + 1 for key in node.keys.values()))
+    most = node.limit if isinstance(node, Sort) else node.count if isinstance(node, Limit) else None
+    return given if most is None else min(given, most)
+
+
+def size(node: Node) -> float:
+    return rows(node) * row_bytes(node)
+
+
+def readable(count: float) -> str:
+    """A number of bytes."""
+    power = min(int(math.log10(max(count, 1))) // 3, 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

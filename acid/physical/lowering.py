@@ -1,0 +1,227 @@
+"""From a plan to stages: one method for each kind of node."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from acid.catalog.sources import TiledSource
+from acid.kernels import aggregate, evaluate, exchange, join, lists, match, sort, tables, user, window
+from acid.kernels.exchange import Capacity
+from acid.kernels.pairs import PairOutput
+from acid.optimizer.prune_columns import narrow
+from acid.physical import estimates, exchanges
+from acid.physical.coverage import coverage
+from acid.physical.exchanges import Keyed
+from acid.physical.scans import TileScan, table_stage
+from acid.physical.stage import Resources, Stage
+from acid.physical.tiling import Load, Scope, plan_cuts
+from acid.plan import nodes
+from acid.plan.aggregates import AGGREGATES
+from acid.plan.expr import Expr, listed
+from acid.plan.nodes import Node, anchor, descendants, reach
+from acid.sky.ranges import WHOLE_SKY, Ranges
+
+_CENSUS_BYTES = 8  # for each row of either side
+
+
+def is_tiled(node: Node) -> bool:
+    base = anchor(node)
+    return isinstance(base, nodes.Scan) and isinstance(base.source, TiledSource)
+
+
+class Lowering:
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self.notes: dict[Node, list[str]] = defaultdict(list)  # for `explain`
+
+    def lower(self, node: Node, scope: Scope | None = None, *, eager: bool = False) -> Stage:
+        """The node's rows. With no `scope`, each once, in units of its own choosing."""
+        scope = scope or self.scope_for(node, eager=eager)
+        match node:
+            case nodes.Scan():
+                return self._scan(node, scope)
+            case nodes.Filter():
+                return self.lower(node.input, scope).then("filter", evaluate.keep, node.terms)
+            case nodes.Project():
+                return self.lower(node.input, scope).then("select", evaluate.project, node.items)
+            case nodes.Explode():
+                return self.lower(node.input, scope).then("explode", lists.explode, node.lists)
+            case nodes.MapPartitions():
+                return self.lower(node.input, eager=eager).then(
+                    "map", user.map_table, node.code, node.columns, node.output
+                )
+            case nodes.Crossmatch():
+                return self._crossmatch(node, scope)
+            case nodes.Join():
+                return self._join(node, scope)
+            case nodes.Aggregate():
+                return self._aggregate(node)
+            case nodes.Window():
+                return self._regrouped(node, node.partition).then("window", window.window, node.calls)
+            case nodes.Sort():
+                return self._sort(node)
+            case nodes.Limit():
+                return self._limit(node)
+        raise TypeError(f"{type(node).__name__} must be run as a first step")
+
+    def scope_for(self, node: Node, *, eager: bool = False) -> Scope | None:
+        """Units of sky for a plan whose rows are tiled, or must be for a match; else None."""
+        if not (is_tiled(node) or any(reach(part) is not None for part in nodes.spine(node))):
+            return None
+        sky = coverage(node)
+        return Scope(plan_cuts(list(self._loads(node, sky)), self.resources, eager=eager), sky)
+
+    def _loads(self, node: Node, sky: Ranges, growth: float = 1.0) -> Iterator[Load]:
+        """The scans that are cut into the same units."""
+        if isinstance(node, nodes.Scan):
+            yield Load(node, sky, growth)
+            return
+        if isinstance(node, nodes.Crossmatch):
+            yield from self._loads(node.left, sky, growth * estimates.partners(node))
+        else:
+            yield from self._loads(node.inputs[0], sky, growth)
+        if isinstance(node, nodes.Pairing) and reach(node) is not None:
+            yield from self._loads(node.right, sky)
+        elif isinstance(node, nodes.Join) and is_tiled(node.right) and not self._is_small(node.right):
+            yield from self._loads(node.right, coverage(node.right))
+
+    def _is_small(self, node: Node) -> bool:
+        return estimates.size(node) <= self.resources.unit_bytes / 8
+
+    def _buckets(self, size: float) -> int:
+        return max(1, math.ceil(size / self.resources.unit_bytes))
+
+    def _capacity(self, node: Node, what: str, hint: str) -> Capacity:
+        return Capacity(int(self.resources.task_bytes / estimates.row_bytes(node)), what, hint)
+
+    def _scan(self, node: nodes.Scan, scope: Scope | None) -> Stage:
+        if not isinstance(node.source, TiledSource):
+            self.notes[node] = [f"rows: {node.source.rows:,}, in memory"]
+            return table_stage(node, scope, self.resources)
+        assert scope is not None
+        scan = TileScan(node, scope, self.resources)
+        self.notes[node] = scan.notes()
+        return scan.stage()
+
+    def _crossmatch(self, node: nodes.Crossmatch, scope: Scope | None) -> Stage:
+        assert scope is not None
+        left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(node.radius))
+        spec = match.Matching(
+            node.left_position, node.right_position, node.radius, node.maxmatch, node.distance, node.tiebreak
+        )
+        return left.then(f"crossmatch_{_name(node.right)}", match.crossmatch, right, spec, _output(node))
+
+    def _join(self, node: nodes.Join, scope: Scope | None) -> Stage:
+        if node.within is not None:
+            assert scope is not None
+            self.notes[node] = ["strategy: by position, with no pass over the keys"]
+            left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(node.within))
+        elif self._is_small(node.right):
+            self.notes[node] = [
+                f"strategy: broadcast the right side, about {estimates.readable(estimates.size(node.right))}"
+            ]
+            left = self.lower(node.left, scope)
+            right = exchanges.broadcast(self.lower(node.right), left.units, _name(node.right))
+        else:
+            left, right = self._exchanged(node, scope)
+        spec = join.Joining(node.left_keys, node.right_keys, node.terms)
+        return left.then(f"join_{_name(node.right)}", join.join, right, spec, _output(node))
+
+    def _exchanged(self, node: nodes.Join, scope: Scope | None) -> tuple[Stage, Stage]:
+        aligned = scope is not None and is_tiled(node.right)
+        right_scope = replace(scope, sky=WHOLE_SKY, halo=None) if scope and aligned else None
+        left, right = (
+            self._keyed(node.left, node.left_keys, scope),
+            self._keyed(node.right, node.right_keys, right_scope),
+        )
+        census = (estimates.rows(node.left) + estimates.rows(node.right)) * _CENSUS_BYTES
+        self.notes[node] = [
+            f"strategy: a pass over the keys (about {estimates.readable(census)}), "
+            "then right rows move only if their key is in another unit"
+        ]
+        if aligned and left.rows.units == 1:
+            return left.rows, right.rows
+        capacity = self._capacity(
+            node.right,
+            "The right side of one unit of this join",
+            "Put the larger catalog first, or join on a more selective key.",
+        )
+        return left.rows, exchanges.partners(left, right, self._buckets(census), aligned, capacity)
+
+    def _keyed(self, node: Node, keys: Sequence[Expr], scope: Scope | None) -> Keyed:
+        """Rows that fit in memory wait there for the routes. Others are read again, if that is repeatable."""
+        repeatable = not nodes.runs_user_code(node) and all(
+            isinstance(part, (nodes.Scan, *nodes.ROW_WISE)) or reach(part) is not None for part in descendants(node)
+        )
+        if not (repeatable and is_tiled(node) and estimates.size(node) > self.resources.memory_bytes / 16):
+            rows = self.lower(node, scope)
+            return Keyed(rows, keys, rows, rows)
+        scope = scope or self.scope_for(node)
+        return Keyed(self.lower(node, scope), keys, self.lower(narrow(node, keys), scope), self.lower(node, scope))
+
+    def _regrouped(self, node: nodes.Unary, keys: Sequence[Expr]) -> Stage:
+        side = self._keyed(node.input, keys, None)
+        if side.rows.units == 1:
+            return side.rows
+        self.notes[node] = ["strategy: a pass over the keys, then rows move only if their key is in another unit"]
+        capacity = self._capacity(node.input, f"One group of {listed(keys)}", _SMALLER_GROUPS)
+        return exchanges.regroup(side, self._buckets(4 * estimates.rows(node.input) * _CENSUS_BYTES), capacity)
+
+    def _aggregate(self, node: nodes.Aggregate) -> Stage:
+        spec = aggregate.Grouping(node.keys, node.calls)
+        if not all(AGGREGATES[call.name].mergeable for call in node.calls.values()):
+            if node.keys:
+                together = self._regrouped(node, list(node.keys.values()))
+            else:
+                capacity = self._capacity(node.input, "The one group of this aggregate", _SMALLER_GROUPS)
+                together = exchanges.gather_if_it_fits(self.lower(node.input), "group", capacity)
+            return together.then("aggregate", aggregate.at_once, spec)
+        partials = self.lower(node.input).then("aggregate", aggregate.start, spec)
+        merge = partial(aggregate.merge, spec=spec)
+        # Partial results take about four times the room of final ones while they are merged.
+        buckets = min(self._buckets(4 * estimates.size(node)), partials.units)
+        if buckets == 1:
+            self.notes[node] = ["strategy: reduce each unit, and merge in a tree"]
+            merged = exchanges.gather(partials, "merge", merge)
+        else:
+            self.notes[node] = [f"strategy: reduce each unit, and merge by key in {buckets:,} tasks"]
+            addressed = partials.then("address", exchange.address, [node.column(name) for name in node.keys], buckets)
+            merged = exchanges.shuffle(addressed, buckets, "groups").then("merge", merge)
+        return merged.then("finish", aggregate.finish, spec)
+
+    def _all_in_one(self, stage: Stage, name: str, what: str) -> Stage:
+        hint = "Add a LIMIT or a filter, or raise inmem_row_limit in acid.init()."
+        return exchanges.gather_if_it_fits(
+            stage, name, Capacity(self.resources.row_limit, f"{what} (inmem_row_limit)", hint)
+        )
+
+    def _sort(self, node: nodes.Sort) -> Stage:
+        order = partial(sort.sort, keys=node.keys, limit=node.limit, stable=node.stable)
+        rows = self.lower(node.input)
+        if node.limit is not None and node.limit <= self.resources.row_limit:
+            self.notes[node] = ["strategy: keep the best of each unit, and merge in a tree"]
+            return exchanges.gather(rows.then("top", order), "merge_top", order)
+        if node.stable:  # a list's own rows, which the client held to begin with
+            return exchanges.gather(rows, "gather").then("sort", order)
+        return self._all_in_one(rows, "gather", "The sort").then("sort", order)
+
+    def _limit(self, node: nodes.Limit) -> Stage:
+        rows = self.lower(node.input)
+        if rows.units > 1:
+            rows = self._all_in_one(
+                rows.then("limit", tables.window_of, 0, node.stop), "gather", "The input of this limit"
+            )
+        return rows.then("limit", tables.window_of, node.offset, node.count)
+
+
+_SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
+
+
+def _name(node: Node) -> str:
+    return next(part.source.name for part in descendants(node) if isinstance(part, nodes.Scan))
+
+
+def _output(node: nodes.Pairing) -> PairOutput:
+    return PairOutput(node.how, node.nest, tuple(node.schema))

@@ -1,0 +1,210 @@
+"""A scan as stages: each unit's files or rows, with its border rows if it has a halo."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from acid.arrays import spread
+from acid.catalog import storage
+from acid.catalog.sources import TableSource, TiledSource
+from acid.kernels import evaluate, read, tables
+from acid.physical import estimates
+from acid.physical.borders import Assignment, Borders, plan_borders
+from acid.physical.coverage import always_passes, coverage
+from acid.physical.stage import Each, Gather, Resources, Stage
+from acid.physical.tiling import FINEST_CUT, Scope
+from acid.plan import functions, types
+from acid.plan.expr import Expr, column, columns_of, literal
+from acid.plan.nodes import Scan
+from acid.sky import healpix, ranges
+from acid.sky.ranges import MAX_ORDER, Ranges
+
+_CLIP_RANGES = 8
+_PLACES_NAMED = 3
+
+
+def _around(scope: Scope, unit: int) -> Ranges:
+    """The sky that a unit wants rows from."""
+    pieces, units = scope.pieces
+    own = pieces[slice(*np.searchsorted(units, [unit, unit + 1]))]
+    return own if scope.halo is None else healpix.widen(ranges.union(own), scope.halo)
+
+
+def table_stage(scan: Scan, scope: Scope | None, resources: Resources) -> Stage:
+    """Rows from the client's memory travel in the graph, each unit's with its own task."""
+    source = scan.source
+    assert isinstance(source, TableSource)
+    names = dict.fromkeys([*scan.columns, *columns_of(*scan.terms)])
+    table = tables.table_of(
+        {name: source.table[name].cast(scan.stored_field(name).type) for name in names}, source.rows
+    )
+    step = max(1, int(resources.unit_bytes / 4 / estimates.row_bytes(scan)))
+
+    def rows_of(unit: int) -> pa.Table:
+        if scope is None:
+            return tables.take(table, np.arange(unit * step, min((unit + 1) * step, source.rows)))
+        order, index = source.by_sky
+        start, stop = np.searchsorted(index, _around(scope, unit)).T
+        span, place = spread(stop - start)
+        return tables.take(table, order[start[span] + place])
+
+    units = scope.units if scope else max(1, -(-source.rows // step))
+    stage = Stage(f"read_{source.name}", units, evaluate.keep, (Each(rows_of), scan.terms))
+    return stage if len(names) == len(scan.columns) else stage.then("select", tables.only, scan.columns)
+
+
+class TileScan:
+    def __init__(self, scan: Scan, scope: Scope, resources: Resources) -> None:
+        assert isinstance(scan.source, TiledSource)
+        self.scan, self.source, self.resources = scan, scan.source, resources
+        self.sky = coverage(scan)
+        if scope.halo is None:
+            scope = replace(scope, sky=ranges.intersection(scope.sky, self.sky))
+        self.scope = scope
+        self.own = Assignment.of(*scope.pieces, self.source.sky).touching(self.source.sky, self.sky)
+        names = {
+            *scan.columns,
+            *columns_of(*scan.terms),
+            *(self.source.position or ()),
+            *(self.source.healpix or ())[:1],
+        }
+        fields = {name: scan.stored_field(name) for name in names}
+        self.reading = read.Reading(self.source.tiles.root, scan.columns, fields, self.source.healpix, scan.limit)
+        self.borders = None if scope.halo is None else plan_borders(self.source, scope, self.own, self.sky, names)
+
+    def stage(self) -> Stage:
+        name = self.source.name
+        args = (self.reading, Each(self._leaves), Each(self._window))
+        stage = Stage(f"read_{name}", self.scope.units, read.read, args, self._place)
+        if self.borders and len(self.borders.neighbours.tiles()):
+            stage = self._with_neighbours(stage, self.borders.neighbours)
+        if self.borders and len(self.borders.cached.tiles()):
+            stage = self._with_margin(stage, self.borders)
+        return stage
+
+    def _index(self, order: int) -> Expr:
+        """A row's order-29 pixel, right down to `order`. The stored one is what the tiling went by."""
+        stored, position = self.source.healpix, self.source.position
+        if stored and (stored.order >= order or not position):
+            index = types.cast(column(self.reading.fields[stored.name]), types.INT)
+            return (
+                index if stored.order == MAX_ORDER else functions.call("<<", index, literal(ranges.shift(stored.order)))
+            )
+        if not position:
+            return literal(None, types.INT)
+        return functions.call("healpix", literal(MAX_ORDER), *(column(self.reading.fields[name]) for name in position))
+
+    def _terms(self, tile: int) -> tuple[Expr, ...]:
+        pixel = self.source.sky[tile : tile + 1]
+        return tuple(term for term in self.scan.terms if not always_passes(term, self.source.position, pixel))
+
+    def _leaves(self, unit: int) -> list[read.Leaf]:
+        return [
+            read.Leaf(self.source.tiles.path(tile), (*self._clip(tile, unit), *self._terms(tile)))
+            for tile in self.own[unit].tolist()
+        ]
+
+    @cached_property
+    def _giants(self) -> set[int]:
+        tiles = self.own.tiles()
+        return set(
+            tiles[self.source.tile_rows(tiles) * estimates.row_bytes(self.scan) > self.resources.unit_bytes].tolist()
+        )
+
+    def _clip(self, tile: int, unit: int) -> tuple[Expr, ...]:
+        """The test that keeps a unit's share of a pixel that several units read."""
+        (first, past), (start, stop) = self.source.sky[tile].tolist(), self.scope.runs[unit].tolist()
+        if start <= first and past <= stop:
+            return ()
+        if self.scope.halo is None:
+            shares = [(start, stop)]
+        elif tile in self._giants:
+            shares = ranges.coarsen(_around(self.scope, unit), _CLIP_RANGES).tolist()
+        else:
+            return ()
+        index = self._index(FINEST_CUT)
+
+        def within(start: int, stop: int) -> Expr:
+            # The end shares also take any row whose index is null or strays outside the pixel.
+            tests = [functions.call(">=", index, literal(start))] if start > first else []
+            tests += [functions.call("<", index, literal(stop))] if stop < past else []
+            inside = functions.all_of(tests or [literal(True)])
+            return inside if start > first else functions.call("or", inside, functions.call("is_null", index))
+
+        tests = [within(start, stop) for start, stop in shares if start < past and stop > first]
+        return (functions.call("or", *tests) if len(tests) > 1 else tests[0],)
+
+    def _window(self, unit: int) -> Ranges | None:
+        """The sky that row groups must touch; None when the unit wants all of its pixels."""
+        tiles = self.source.sky[self.own[unit]]
+        pieces = self.scope.pieces[0][slice(*np.searchsorted(self.scope.pieces[1], [unit, unit + 1]))]
+        if np.diff(ranges.intersection(pieces, tiles)).sum() == np.diff(tiles).sum():
+            return None
+        return ranges.coarsen(_around(self.scope, unit), 1000)
+
+    def _place(self, unit: int) -> str:
+        pixels = [
+            "Norder={}/Npix={}".format(*self.source.tiles.pixel(tile)) for tile in self.own[unit][: _PLACES_NAMED + 1]
+        ]
+        more = f" and {len(self.own[unit]) - _PLACES_NAMED} more" if len(pixels) > _PLACES_NAMED else ""
+        return f"{self.source.name}, pixel {', '.join(pixels[:_PLACES_NAMED])}{more}" if pixels else ""
+
+    def _with_neighbours(self, stage: Stage, neighbours: Assignment) -> Stage:
+        """Each neighbouring file is read once more, for its rim, however many units want that."""
+        assert self.scope.halo is not None
+        source, tiles = self.source, neighbours.tiles()
+        rim_order = min(healpix.order_wider_than(self.scope.halo), FINEST_CUT)
+        per_task = max(1, int(self.resources.unit_bytes / 16 / (estimates.size(self.scan) / len(tiles) + 1)))
+        index = self._index(rim_order)
+
+        def rims(task: int) -> list[read.Leaf]:
+            return [
+                read.Leaf(
+                    source.tiles.path(tile),
+                    (functions.on_border(index, source.tiles.pixel(tile)[0], rim_order), *self._terms(tile)),
+                )
+                for tile in tiles[task * per_task : (task + 1) * per_task].tolist()
+            ]
+
+        borders = Stage(f"border_{source.name}", -(-len(tiles) // per_task), read.read_each, (self.reading, Each(rims)))
+        tasks = Gather(borders, lambda unit: np.unique(np.searchsorted(tiles, neighbours[unit]) // per_task).tolist())
+        paths = Each(lambda unit: [source.tiles.path(tile) for tile in neighbours[unit].tolist()])
+        return stage.then(f"add_borders_{source.name}", read.with_borders, tasks, paths)
+
+    def _with_margin(self, stage: Stage, borders: Borders) -> Stage:
+        assert borders.margin and self.source.position
+        tiles, sky = borders.margin.tiles, self.source.sky
+        finest = ranges.pixel_of(
+            0, int(np.diff(sky[np.append(self.own.tiles(), borders.neighbours.tiles())]).min(initial=4**MAX_ORDER))
+        )[0]
+        spec = read.MarginReading(
+            replace(self.reading, root=tiles.root), self.scan.terms, self.source.position, self._index(finest)
+        )
+        leaves = Each(lambda unit: [read.Leaf(tiles.path(tile)) for tile in borders.cached[unit].tolist()])
+        already = Each(lambda unit: ranges.union(sky[self.own[unit]], sky[borders.neighbours[unit]]))
+        return stage.then(f"margin_{self.source.name}", read.with_margin, spec, leaves, already)
+
+    def notes(self) -> list[str]:
+        """For `explain`."""
+        read_here, source = len(self.own.tiles()), self.source
+        size = read_here * source.rows / max(len(source.sky), 1) * estimates.row_bytes(self.scan)
+        notes = [f"pixels: {read_here:,} of {len(source.sky):,}, about {estimates.readable(size)} decoded"]
+        if not self.borders:
+            return notes
+        margin, rims = self.borders.margin, len(self.borders.neighbours.tiles())
+        if margin:
+            beyond = f", and the rims of {rims:,} neighbouring pixels where it has no file" if rims else ""
+            return [*notes, f"borders: margin cache {margin.name} ({margin.radius:g} arcsec){beyond}"]
+        widest = max((cache.radius for cache in source.margins()), default=None)
+        why = (
+            "there is no margin cache"
+            if widest is None
+            else f"no margin cache serves (the widest is {widest:g} arcsec)"
+        )
+        return [
+            *notes,
+            f"borders: the rims of {rims:,} neighbouring pixels, each read once more; {why}",
+            f"to build one: acid hats build-margin {storage.printable(source.path)} --radius {self.scope.halo:g}",
+        ]

@@ -1,0 +1,75 @@
+"""A stage: one function, run once for each work unit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Each of `args` is a Stage (its result for the same unit), a Gather, an Each, or a constant."""
+
+    name: str
+    units: int
+    run: Callable[..., Any]
+    args: tuple[Any, ...]
+    place: Callable[[int], str] | None = None  # where on the sky a unit is, for errors
+
+    def then(self, name: str, run: Callable[..., Any], *args: Any) -> Stage:
+        """A stage that takes this one's result first."""
+        return Stage(name, self.units, run, (self, *args), self.place)
+
+    def inputs(self) -> Iterator[Stage]:
+        for arg in self.args:
+            if isinstance(arg, Stage | Gather):
+                yield arg if isinstance(arg, Stage) else arg.stage
+
+    def upstream(self) -> list[Stage]:
+        """This stage and all that it needs, each after its inputs."""
+        found: dict[Stage, None] = {}
+
+        def visit(stage: Stage) -> None:
+            if stage not in found:
+                for earlier in stage.inputs():
+                    visit(earlier)
+                found[stage] = None
+
+        visit(self)
+        return list(found)
+
+
+@dataclass(frozen=True)
+class Gather:
+    """A list of the results of some units of another stage or, with `part`, of one item of each."""
+
+    stage: Stage
+    sources: Callable[[int], Sequence[int]]
+    part: Callable[[int], int] | None = None
+
+
+@dataclass(frozen=True)
+class Each:
+    """An argument that differs by unit. It is worked out only for the units that are run."""
+
+    value: Callable[[int], Any]
+
+
+UNIT = Each(int)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the work is sized for."""
+
+    threads: int
+    unit_bytes: int  # of decoded rows, that a task should aim to stay under
+    task_bytes: int  # that a task can be given at the very most
+    memory_bytes: int  # over all workers
+    row_limit: int  # for a sort, or for rows that come to the client midway
+
+    @classmethod
+    def of(cls, threads: int, memory_bytes: int, row_limit: int) -> Resources:
+        share = memory_bytes // threads
+        return cls(threads, min(256 << 20, share // 16), share // 4, memory_bytes, row_limit)

@@ -1,0 +1,1 @@
+"""The logical plan: typed expressions, immutable nodes, and the verbs that build them."""

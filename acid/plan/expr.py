@@ -1,0 +1,188 @@
+"""Typed expressions. Build calls with `functions.call` and `aggregates.aggregate`, which check them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+_SHOWN_ITEMS = 5
+_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+@dataclass(frozen=True)
+class Expr:
+    type: pa.DataType
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Column(Expr):
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.name.lstrip("$").isidentifier() else f'"{self.name}"'
+
+
+@dataclass(frozen=True)
+class Literal(Expr):
+    """Equal only to a literal of the same type: 1, 1.0 and True differ."""
+
+    value: Any
+
+    @property
+    def scalar(self) -> pa.Scalar:
+        return pa.scalar(self.value, self.type)
+
+    def __str__(self) -> str:
+        if self.type == pa.float32() and self.value is not None:
+            return f"{self.value:.7g}"
+        return "NULL" if self.value is None else repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class ValueSet:
+    """The right side of IN."""
+
+    values: pa.Array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ValueSet) and bool(self.values.equals(other.values))
+
+    def __hash__(self) -> int:
+        return len(self.values)
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(repr, self.values[:_SHOWN_ITEMS].to_pylist()))
+        return f"[{shown}, ... {len(self.values):,} values]" if len(self.values) > _SHOWN_ITEMS else f"[{shown}]"
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    """A function of one row. `option` is a constant that is not a value: a region, a field name."""
+
+    name: str
+    option: Hashable = None
+
+    def __str__(self) -> str:
+        if self.name in ("and", "or") or (len(self.args) == 2 and not self.name[0].isalpha()):
+            return "(" + f" {self.name.upper()} ".join(map(str, self.args)) + ")"
+        if self.name == "field":
+            return f"{self.args[0]}.{self.option}"
+        extra = self.type if self.name in ("cast", "try_cast") else self.option
+        return f"{self.name}({', '.join(map(str, self.args if extra is None else (*self.args, extra)))})"
+
+
+class SortKey(NamedTuple):
+    expr: Expr
+    descending: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.expr} DESC" if self.descending else str(self.expr)
+
+
+@dataclass(frozen=True)
+class AggregateCall(Expr):
+    """A function of a group. The last of `args` are sort keys, one for each of `descending`."""
+
+    name: str
+    fraction: float | None = None
+    descending: tuple[bool, ...] = ()
+
+    def __str__(self) -> str:
+        extra = () if self.fraction is None else (self.fraction,)
+        return f"{self.name}({', '.join(map(str, self.args + extra)) or '*'})"
+
+
+class Frame(NamedTuple):
+    """A window's rows, as offsets from the current row; None is unbounded.
+
+    With `peers`, an offset of 0 takes in the rows that tie with the current one.
+    """
+
+    start: int | None
+    stop: int | None
+    peers: bool = False
+
+
+@dataclass(frozen=True)
+class WindowCall(Expr):
+    """A function of a row's partition. `args` holds its arguments, partition keys and sort keys."""
+
+    name: str
+    arity: int
+    descending: tuple[bool, ...]
+    frame: Frame
+    parameter: Any = None  # a quantile's fraction, the offset of LAG, the buckets of NTILE
+
+    @property
+    def inputs(self) -> tuple[Expr, ...]:
+        return self.args[: self.arity]
+
+    @property
+    def partition(self) -> tuple[Expr, ...]:
+        return self.args[self.arity : len(self.args) - len(self.descending)]
+
+    @property
+    def order(self) -> tuple[SortKey, ...]:
+        return tuple(map(SortKey, self.args[len(self.args) - len(self.descending) :], self.descending))
+
+    def __str__(self) -> str:
+        order = f" ORDER BY {listed(self.order)}" if self.order else ""
+        return f"{self.name}({listed(self.inputs)}) OVER (PARTITION BY {listed(self.partition)}{order})"
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def column(field: pa.Field) -> Column:
+    return Column(field.type, (), field.name)
+
+
+def literal(value: Any, dtype: pa.DataType | None = None) -> Literal:
+    if dtype is None and type(value) is int and not -(2**63) <= value < 2**63:
+        value, dtype = (value, pa.uint64()) if 0 <= value < 2**64 else (float(value), pa.float64())
+    scalar = pa.scalar(value, dtype)
+    return Literal(scalar.type, (), scalar.as_py())
+
+
+def walk(*exprs: Expr) -> Iterator[Expr]:
+    for expr in exprs:
+        yield expr
+        yield from walk(*expr.args)
+
+
+def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
+    """Replace each outermost part for which `rule` gives another, of the same type."""
+    if (replacement := rule(expr)) is not None:
+        return replacement
+    return replace(expr, args=tuple(rewrite(arg, rule) for arg in expr.args)) if expr.args else expr
+
+
+def substitute(expr: Expr, columns: Mapping[str, Expr]) -> Expr:
+    return rewrite(expr, lambda part: columns.get(part.name) if isinstance(part, Column) else None)
+
+
+def comparison(term: Expr) -> tuple[Column, str, Any] | None:
+    """A comparison of a column with a constant, as (column, sign, value), whichever was written first."""
+    if isinstance(term, Call) and term.name in _MIRRORED:
+        for sign, (one, other) in ((term.name, term.args), (_MIRRORED[term.name], term.args[::-1])):
+            if isinstance(one, Column) and isinstance(other, Literal) and other.value is not None:
+                return one, sign, other.value
+    return None
+
+
+def columns_of(*exprs: Expr) -> set[str]:
+    return {part.name for part in walk(*exprs) if isinstance(part, Column)}
+
+
+def is_call(expr: Expr, *names: str) -> bool:
+    return isinstance(expr, Call) and expr.name in names
+
+
+def terms_of(expr: Expr) -> tuple[Expr, ...]:
+    """The conditions that AND joins."""
+    return expr.args if is_call(expr, "and") else (expr,)

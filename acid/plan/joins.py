@@ -1,0 +1,182 @@
+"""The verbs of two relations: crossmatch and join."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+from acid.catalog.sources import Position
+from acid.errors import ValidationError
+from acid.plan import functions, types
+from acid.plan.aggregates import forbid
+from acid.plan.expr import Expr, SortKey, columns_of, is_call, literal
+from acid.plan.nodes import Aggregate, Collect, Crossmatch, Join, Limit, Pairing, Project, Scan, Sort, anchor
+from acid.plan.relation import INTERNAL, Relation, internal_name, unused_name
+from acid.plan.verbs import MANY_ROWS
+from acid.sky.sphere import ROUNDING
+
+_HOWS = ("inner", "left", "anti")
+
+# Given the pairs as flat rows, the order of each left row's partners in its lists.
+NestOrder = Callable[[Relation], Sequence[SortKey]]
+
+
+def set_apart(left: Relation, right: Relation, suffix: str | None = None) -> tuple[Relation, dict[str, str]]:
+    """`right` with the names that clash with `left`'s changed, and the new name of each column."""
+    if suffix is not None and (not isinstance(suffix, str) or not suffix):
+        raise ValidationError(f"suffix must be some text, such as '_b', not {suffix!r}.")
+    taken = {*left.node.schema, *right.node.schema}
+    names = {}
+    for name in right.node.schema:
+        names[name] = unused_name(name + (suffix or f"_{right.alias}"), taken) if name in left.node.schema else name
+        taken.add(names[name])
+    if all(old == new for old, new in names.items()):
+        return right, names
+    renamed = right.then(
+        Project(right.node, {names[name]: expr for name, expr in right.items().items()}),
+        columns=tuple(names[name] for name in right.columns),
+        position=right.position and Position(*(names[name] for name in right.position)),
+        row_number=right.row_number and names[right.row_number],
+    )
+    return renamed, names
+
+
+def check_radius(arcsec: float) -> float:
+    if not (math.isfinite(arcsec) and arcsec >= 0):
+        raise ValidationError(f"A radius must be zero or more, and finite, not {arcsec:g} arcsec.")
+    return min(float(arcsec), 180 * 3600)
+
+
+def crossmatch(
+    left: Relation,
+    right: Relation,
+    *,
+    radius: float,
+    how: str = "inner",
+    maxmatch: int = 1,
+    dist_col: str | None = None,
+    nest: NestOrder | None = None,
+) -> Relation:
+    """`right` has been set apart from `left`. The distance is always carried, and shown as `dist_col`."""
+    if isinstance(maxmatch, bool) or not isinstance(maxmatch, Integral) or not (maxmatch >= 1 or maxmatch == -1):
+        raise ValidationError(f"maxmatch must be 1 or more, or -1 for every match, not {maxmatch!r}.")
+    left, right = _tiled(left, "A crossmatch"), _operand(right, "A crossmatch")
+    assert left.position and right.position
+    taken = {*left.node.schema, *right.node.schema}
+    if dist_col is not None and (not isinstance(dist_col, str) or not dist_col or how == "anti"):
+        raise ValidationError(
+            f"dist_col={dist_col!r} cannot name a distance here.", "Give a name; an anti match has none."
+        )
+    if dist_col in taken:
+        raise ValidationError(f"dist_col {dist_col!r} is already the name of a column.", "Choose another name.")
+    identifier = [
+        name for name in right.columns if name not in right.position and types.is_flat(right.node.schema[name].type)
+    ][:1]
+    node = Crossmatch(
+        left=left.node,
+        right=right.node,
+        how=_check_how(how),
+        left_position=left.position,
+        right_position=right.position,
+        radius=check_radius(radius),
+        maxmatch=None if maxmatch == -1 else int(maxmatch),
+        distance=dist_col or internal_name("distance", taken),
+        tiebreak=() if maxmatch == -1 or how == "anti" else tuple(identifier),
+    )
+    return _paired(left, right, node, nest, (dist_col,) if dist_col else ())
+
+
+def join(
+    left: Relation,
+    right: Relation,
+    terms: Sequence[Expr],
+    *,
+    how: str = "inner",
+    within: float | None = None,
+    nest: NestOrder | None = None,
+) -> Relation:
+    """`right` has been set apart from `left`. At least one of `terms` must equate the two sides."""
+    forbid(MANY_ROWS, "a join condition", *terms)
+    keys, others = [], []
+    for term in map(types.condition, terms):
+        if pair := _as_keys(term, left, right):
+            keys.append(pair)
+        else:
+            others.append(term)
+    if not keys:
+        raise ValidationError(
+            "A join needs an equality between its two sides, or XMATCH.",
+            "Write ON a.id = b.id, or ON XMATCH(radius_arcsec => 1).",
+        )
+    if within is not None:
+        within = check_radius(within)
+        left, right = _tiled(left, "within"), _operand(right, "within")
+        distance = functions.call("separation", *left.coordinates("within"), *right.coordinates("within"))
+        others.insert(0, functions.call("<=", distance, literal(within + ROUNDING)))
+    left_keys, right_keys = zip(*keys, strict=True)
+    node = Join(
+        left=left.node,
+        right=right.node,
+        how=_check_how(how),
+        left_keys=left_keys,
+        right_keys=right_keys,
+        terms=tuple(others),
+        within=within,
+    )
+    return _paired(left, right, node, nest, ())
+
+
+def _as_keys(term: Expr, left: Relation, right: Relation) -> tuple[Expr, ...] | None:
+    if is_call(term, "="):
+        for pair in (term.args, term.args[::-1]):
+            used = [columns_of(key) for key in pair]
+            if all(used) and used[0] <= left.node.schema.keys() and used[1] <= right.node.schema.keys():
+                return pair
+    return None
+
+
+def _check_how(how: str) -> str:
+    if how not in _HOWS:
+        raise ValidationError(
+            f"A {how!r} join is not supported; there are {', '.join(map(repr, _HOWS))}.",
+            "To keep every row of the right side, swap the two sides and use a left join.",
+        )
+    return how
+
+
+def _tiled(rows: Relation, purpose: str) -> Relation:
+    """Rows whose place on the sky the planner can follow."""
+    rows.coordinates(purpose)
+    assert rows.position
+    base = anchor(rows.node)
+    if isinstance(base, Scan | Collect):
+        return rows
+    rows = rows.in_order()
+    row_number = internal_name(f"row_of_{rows.alias}_{rows.steps}", rows.node.schema)
+    assert rows.position
+    return rows.then(Collect(rows.node, rows.position, row_number), row_number=row_number)
+
+
+def _operand(rows: Relation, purpose: str) -> Relation:
+    if isinstance(anchor(rows.node), Aggregate | Sort | Limit):
+        raise ValidationError(
+            f"{purpose} cannot take an aggregated, sorted or limited operand ({rows.alias!r}).",
+            "Put that side first, or save() it and open the saved catalog.",
+        )
+    return replace(_tiled(replace(rows, shuffled=False), purpose), row_number=None)
+
+
+def _paired(left: Relation, right: Relation, node: Pairing, nest: NestOrder | None, extra: tuple[str, ...]) -> Relation:
+    spatial = isinstance(node, Crossmatch) or (isinstance(node, Join) and node.within is not None)
+    columns = left.columns if node.how == "anti" else (*left.columns, *right.columns, *extra)
+    pairs = replace(left, steps=left.steps + right.steps).then(node, columns=columns, shuffled=left.shuffled or spatial)
+    if nest is None:
+        return pairs
+    if node.how == "anti":
+        raise ValidationError("An anti join has no partners to nest.")
+    order = tuple(SortKey(types.flat(key.expr), key.descending) for key in nest(pairs))
+    forbid(MANY_ROWS, "order_by", *(key.expr for key in order))
+    partners = {given.name for given in node.partner_fields() if not given.name.startswith(INTERNAL)}
+    if stray := columns_of(*(key.expr for key in order)) - partners:
+        raise ValidationError(f"order_by takes the right side's columns, not {', '.join(sorted(stray))}.")
+    return replace(pairs, node=replace(node, nest=order))

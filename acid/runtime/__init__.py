@@ -1,0 +1,1 @@
+"""Stages to a Dask graph, and its results back. The only package that imports Dask."""

@@ -1,0 +1,150 @@
+"""Stages as a Dask HighLevelGraph: a layer for each stage, and a task for each of its units."""
+
+from __future__ import annotations
+
+import operator
+import re
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, TypeAlias
+
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.task_spec import List, Task, TaskRef
+
+from acid.kernels import task
+from acid.physical.stage import Each, Gather, Stage
+
+Key: TypeAlias = tuple[str, int]
+
+
+class StageLayer(Layer):
+    """Makes a task only when asked for it, so planning does not pay for units that never run."""
+
+    def __init__(self, graph: Graph, stage: Stage) -> None:
+        super().__init__()
+        self._graph, self.stage, self.name = graph, stage, graph.names[stage]
+
+    def __len__(self) -> int:
+        return self.stage.units
+
+    def __iter__(self) -> Iterator[Key]:
+        return ((self.name, unit) for unit in range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, tuple) and len(key) == 2 and key[0] == self.name and key[1] in range(len(self))
+
+    def __getitem__(self, key: Any) -> Task:
+        if key not in self:
+            raise KeyError(key)
+        stage, unit = self.stage, key[1]
+        place = stage.place(unit) if stage.place else ""
+        return Task(key, task.run, place, stage.run, *self._graph.arguments(stage, unit))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaterializedLayer, (dict(self),)  # a scheduler gets tasks, never the planner's objects
+
+    def is_materialized(self) -> bool:
+        return False
+
+    def get_output_keys(self) -> Set[Key]:
+        return set(self)
+
+    def needs(self, unit: int) -> Iterator[Key]:
+        return self._graph.needs(self.stage, unit)
+
+
+class Graph:
+    """With `fuse`, a stage that only feeds the same unit of one other runs inside that one's task.
+
+    Without `shared_memory`, a task fetches only its part of a split table, at the cost of one more task.
+    """
+
+    def __init__(self, last: Stage, *, fuse: bool, shared_memory: bool = True) -> None:
+        self.last = last if shared_memory else _with_parts_apart(last)
+        stages = self.last.upstream()
+        token = uuid.uuid4().hex[:12]
+        # The dashboard labels a task by its name up to the first hyphen.
+        self.names = {
+            stage: f"{re.sub(r'[^0-9A-Za-z]', '_', stage.name)}-{place}{token}" for place, stage in enumerate(stages)
+        }
+        consumers = Counter(earlier for stage in stages for earlier in stage.inputs())
+        chained = {arg for stage in stages for arg in stage.args if isinstance(arg, Stage)}
+        self._inlined = {stage for stage in chained if fuse and consumers[stage] == 1}
+        self.layers = {self.names[stage]: StageLayer(self, stage) for stage in stages if stage not in self._inlined}
+        self.outputs = list(self.layers[self.names[self.last]])
+
+    def __len__(self) -> int:
+        return sum(map(len, self.layers.values()))
+
+    def high_level(self) -> HighLevelGraph:
+        return HighLevelGraph(
+            self.layers, {name: self._layer_inputs(layer.stage) for name, layer in self.layers.items()}
+        )
+
+    def part(self, keys: Mapping[str, list[int]], priority: Mapping[Key, float]) -> HighLevelGraph:
+        """Some units of some layers. Dask would make every task of a lazy layer before culling it."""
+        layers = {}
+        for name, units in keys.items():
+            tasks = {(name, unit): self.layers[name][name, unit] for unit in units}
+            ranks = {key: priority.get(key, 0) for key in tasks}
+            layers[name] = MaterializedLayer(
+                tasks, annotations={"priority": ranks.get} if any(ranks.values()) else None
+            )
+        return HighLevelGraph(
+            layers, {name: self._layer_inputs(self.layers[name].stage) & layers.keys() for name in layers}
+        )
+
+    def _layer_inputs(self, stage: Stage) -> set[str]:
+        found = (
+            self._layer_inputs(earlier) if earlier in self._inlined else {self.names[earlier]}
+            for earlier in stage.inputs()
+        )
+        return set().union(*found)
+
+    def needs(self, stage: Stage, unit: int) -> Iterator[Key]:
+        for arg in stage.args:
+            if isinstance(arg, Gather):
+                yield from ((self.names[arg.stage], source) for source in arg.sources(unit))
+            elif isinstance(arg, Stage):
+                yield from self.needs(arg, unit) if arg in self._inlined else [(self.names[arg], unit)]
+
+    def arguments(self, stage: Stage, unit: int) -> Iterator[Any]:
+        for arg in stage.args:
+            if isinstance(arg, Each):
+                yield arg.value(unit)
+            elif isinstance(arg, Gather):
+                refs: list[Any] = [TaskRef((self.names[arg.stage], source)) for source in arg.sources(unit)]
+                yield (
+                    List(*(Task(None, operator.getitem, ref, arg.part(unit)) for ref in refs))
+                    if arg.part
+                    else List(*refs)
+                    if refs
+                    else ()
+                )
+            elif not isinstance(arg, Stage):
+                yield arg
+            elif arg in self._inlined:
+                yield Task(None, task.run, arg.place(unit) if arg.place else "", arg.run, *self.arguments(arg, unit))
+            else:
+                yield TaskRef((self.names[arg], unit))
+
+
+def _with_parts_apart(last: Stage) -> Stage:
+    """Give each part of a split table its own task, which runs where the table is."""
+    rebuilt: dict[Stage, Stage] = {}
+    for stage in last.upstream():
+        args = [rebuilt[arg] if isinstance(arg, Stage) else arg for arg in stage.args]
+        args = [_fetched(stage, arg, rebuilt[arg.stage]) if isinstance(arg, Gather) else arg for arg in args]
+        rebuilt[stage] = Stage(stage.name, stage.units, stage.run, tuple(args), stage.place)
+    return rebuilt[last]
+
+
+def _fetched(consumer: Stage, gather: Gather, source: Stage) -> Gather:
+    if (part := gather.part) is None:
+        return Gather(source, gather.sources)
+    wanted = [(unit, origin) for unit in range(consumer.units) for origin in gather.sources(unit)]
+    number = {pair: place for place, pair in enumerate(wanted)}
+    one = Gather(source, lambda place: [wanted[place][1]], lambda place: part(wanted[place][0]))
+    parts = Stage(f"part_{consumer.name}", len(wanted), operator.itemgetter(0), (one,))
+    return Gather(parts, lambda unit: [number[unit, origin] for origin in gather.sources(unit)])

@@ -1,0 +1,100 @@
+"""Which pixel a position is in, and which sky lies near a pixel. Radii are in arcseconds.
+
+cdshealpix does the arithmetic, as it does for hats, so both put a row on an edge in the same pixel.
+It is imported on use: it brings astropy, which most workers never need.
+"""
+
+import math
+
+import numpy as np
+
+from acid.arrays import Floats, Ints, Mask
+from acid.sky import ranges
+from acid.sky.ranges import MAX_ORDER, WHOLE_SKY, Ranges
+
+ARCSEC_PER_RADIAN = 180 * 3600 / math.pi
+# At order k no pixel is narrower than the first, or reaches farther from its centre than the
+# second, over 2**k. The limits that the orders approach are 0.686 and 1.069 radians.
+_NARROWEST = 0.66 * ARCSEC_PER_RADIAN
+_FARTHEST_CORNER = 1.08 * ARCSEC_PER_RADIAN
+_X_BITS = 0x5555555555555555
+NO_PIXEL = -1
+
+
+def index_of(ra: Floats, dec: Floats) -> Ints:
+    """The order-29 pixel of each position, or NO_PIXEL where there is no valid position."""
+    from astropy.coordinates import Latitude, Longitude
+    from cdshealpix import lonlat_to_healpix
+
+    valid = np.isfinite(ra) & (np.abs(dec) <= 90)
+    found = np.full(len(ra), NO_PIXEL)
+    if valid.any():
+        lon, lat = Longitude(ra[valid], unit="deg"), Latitude(dec[valid], unit="deg")
+        found[valid] = lonlat_to_healpix(lon, lat, MAX_ORDER, num_threads=1)
+    return found
+
+
+def centres(order: int, pixels: Ints) -> tuple[Floats, Floats]:
+    from cdshealpix import healpix_to_lonlat
+
+    lon, lat = healpix_to_lonlat(pixels, order, num_threads=1)
+    return lon.deg, lat.deg
+
+
+def pixel_radius(order: int) -> float:
+    """No point of a pixel is farther than this from its centre."""
+    return float(_FARTHEST_CORNER / 2**order)
+
+
+def order_wider_than(radius: float) -> int:
+    """The finest order at which a step of `radius` cannot jump over a pixel; -1 if there is none."""
+    if radius <= _NARROWEST / 2**MAX_ORDER:
+        return MAX_ORDER
+    return max(-1, math.floor(math.log2(_NARROWEST / radius)))
+
+
+def with_neighbours(order: int, pixels: Ints) -> Ints:
+    """Each pixel and those that touch it, in nine columns. A missing eighth neighbour is negative."""
+    from cdshealpix import neighbours
+
+    return np.asarray(neighbours(pixels, order, num_threads=1), np.int64)
+
+
+def surroundings(any_ranges: Ranges, radius: float) -> tuple[Ranges, Ints]:
+    """Ranges that cover all sky within `radius` of the given ones, with the row that each serves."""
+    from cdshealpix import external_neighbours
+
+    rows = np.arange(len(any_ranges))
+    safe = order_wider_than(radius)
+    if safe < 0:
+        return WHOLE_SKY.repeat(len(rows), axis=0), rows
+    found, owners = [any_ranges], [rows]
+    orders, indices, owner = ranges.to_pixels(any_ranges)
+    # A ring of pixels a quarter as wide as the one it surrounds is tight enough, and has only 20.
+    orders, indices = np.minimum(orders, safe), indices >> 2 * np.maximum(orders - safe, 0)
+    for order in np.unique(orders).tolist():
+        chosen = orders == order
+        ring_order = min(order + 2, safe)
+        if ring_order == order:
+            ring = with_neighbours(order, indices[chosen])
+        else:
+            edges, corners = external_neighbours(indices[chosen], order, ring_order - order, num_threads=1)
+            ring = np.hstack([edges.astype(np.int64), corners])
+        row, column = np.nonzero(ring >= 0)
+        found.append(ranges.of_pixels(ring_order, ring[row, column]))
+        owners.append(owner[chosen][row])
+    return np.concatenate(found), np.concatenate(owners)
+
+
+def widen(sky: Ranges, radius: float) -> Ranges:
+    """A set that covers all sky within `radius` of this one."""
+    return ranges.union(surroundings(sky, radius)[0])
+
+
+def on_border(healpix: Ints, order: int, rim_order: int) -> Mask:
+    """Whether each index lies in the outermost ring of `rim_order` cells of its `order` pixel."""
+    # NESTED indices interleave the bits of x and y; on the rim, one of them is all zeros or all ones.
+    x_bits = _X_BITS & (4 ** max(rim_order - order, 0) - 1)
+    cell = healpix >> ranges.shift(max(rim_order, 0))
+    x, y = cell & x_bits, (cell >> 1) & x_bits
+    return np.asarray((x == 0) | (x == x_bits) | (y == 0) | (y == x_bits))

@@ -1,0 +1,113 @@
+"""Sets of sky as half-open ranges of order-29 HEALPix indices, in an (n, 2) array.
+
+A *set* is sorted and has no overlaps. Functions say where they take any ranges instead.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acid.arrays import Ints, Mask, spread
+
+Ranges: TypeAlias = Ints
+
+MAX_ORDER = 29
+SKY_END = 12 * 4**MAX_ORDER
+WHOLE_SKY: Ranges = np.array([[0, SKY_END]])
+NOWHERE: Ranges = np.empty((0, 2), np.int64)
+
+
+def shift(order: int) -> int:
+    """The bits to drop from an order-29 index to get the pixel at `order`."""
+    return 2 * (MAX_ORDER - order)
+
+
+def of_pixels(order: ArrayLike, index: ArrayLike) -> Ranges:
+    """The range of each NESTED pixel."""
+    bits = 2 * (MAX_ORDER - np.asarray(order, np.int64))
+    pixels = np.asarray(index).astype(np.int64)
+    return np.column_stack([pixels << bits, (pixels + 1) << bits])
+
+
+def pixel_of(start: int, stop: int) -> tuple[int, int]:
+    """The order and index of the pixel that is exactly this range."""
+    bits = int(stop - start).bit_length() - 1
+    return MAX_ORDER - bits // 2, int(start) >> bits
+
+
+def to_pixels(ranges: Ranges) -> tuple[Ints, Ints, Ints]:
+    """Cut any ranges into the largest whole pixels: their orders, indices and source rows."""
+    start, stop, owner = ranges[:, 0], ranges[:, 1], np.arange(len(ranges))
+    sizes = 4 ** np.arange(MAX_ORDER + 1)
+    found = [np.empty((3, 0), np.int64)]
+    while (rest := start < stop).any():
+        start, stop, owner = start[rest], stop[rest], owner[rest]
+        aligned = np.where(start == 0, sizes[-1], start & -start)
+        level = np.searchsorted(sizes, np.minimum(aligned, stop - start), "right") - 1
+        found.append(np.stack([MAX_ORDER - level, start >> 2 * level, owner]))
+        start = start + sizes[level]
+    order, index, owner = np.concatenate(found, axis=1)
+    return order, index, owner
+
+
+def union(*any_ranges: Ranges) -> Ranges:
+    """The set that any ranges cover together."""
+    ranges = np.concatenate(any_ranges)
+    if len(ranges) < 2:
+        return ranges
+    ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
+    reached = np.maximum.accumulate(ranges[:, 1])
+    gap = ranges[1:, 0] > reached[:-1]
+    return np.column_stack([ranges[np.append(True, gap), 0], reached[np.append(gap, True)]])
+
+
+def complement(sky: Ranges) -> Ranges:
+    gaps = np.concatenate([[0], sky.ravel(), [SKY_END]]).reshape(-1, 2)
+    return gaps[gaps[:, 0] < gaps[:, 1]]
+
+
+def overlaps(any_ranges: Ranges, sky: Ranges) -> tuple[Ints, Ints]:
+    """The row numbers, on both sides, of every two ranges that share some sky."""
+    # One flat search: a column of `sky` is strided, and NumPy would copy it whole.
+    edges = sky.ravel()
+    first = np.searchsorted(edges, any_ranges[:, 0], "right") // 2
+    stop = (np.searchsorted(edges, any_ranges[:, 1], "left") + 1) // 2
+    owner, step = spread(np.maximum(stop - first, 0))
+    return owner, first[owner] + step
+
+
+def cut(any_ranges: Ranges, sky: Ranges) -> tuple[Ranges, Ints, Ints]:
+    """The shared piece of every overlap, with its row number on both sides."""
+    i, j = overlaps(any_ranges, sky)
+    start, stop = np.maximum(any_ranges[i, 0], sky[j, 0]), np.minimum(any_ranges[i, 1], sky[j, 1])
+    return np.column_stack([start, stop]), i, j
+
+
+def intersection(one: Ranges, other: Ranges) -> Ranges:
+    fewer, more = sorted((one, other), key=len)
+    return cut(fewer, more)[0]
+
+
+def contains(sky: Ranges, healpix: Ints) -> Mask:
+    return np.searchsorted(sky.ravel(), healpix, "right") % 2 == 1
+
+
+def covers(sky: Ranges, start: int, stop: int) -> bool:
+    """Whether one range of `sky` holds the whole of this one."""
+    at = int(np.searchsorted(sky.ravel(), start, "right"))
+    return at % 2 == 1 and bool(sky[at // 2, 1] >= stop)
+
+
+def coarsen(sky: Ranges, most: int) -> Ranges:
+    """A superset of at most `most` ranges, for planning with a finely cut region."""
+    order = 14
+    while len(sky) > most:
+        bits = shift(order)
+        sky = union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]) << bits)
+        order -= 1
+    return sky
+
+
+def square_degrees(sky: Ranges) -> float:
+    return float((sky[:, 1] - sky[:, 0]).sum() / SKY_END * 360**2 / np.pi)

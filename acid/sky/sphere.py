@@ -1,0 +1,54 @@
+"""Great-circle distances. Positions are in degrees, distances in arcseconds."""
+
+import math
+
+import numpy as np
+
+from acid.arrays import Floats, compiled, frozen
+from acid.sky.healpix import ARCSEC_PER_RADIAN
+
+# The rounding error of a float64 coordinate. A pair this far past a radius counts as lying on it.
+ROUNDING = 2e-10
+_HALF_RADIAN = math.pi / 360
+_SMALL = 1e-3
+
+
+@compiled
+def _sin(x: float) -> float:
+    if abs(x) < _SMALL:  # the series is exact to float64 here, and several times quicker
+        return x * (1 - x * x * (1 / 6 - x * x * (1 / 120)))
+    return math.sin(x)
+
+
+@compiled
+def separation(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
+    """The haversine formula, with cos(dec1) cos(dec2) taken from one sine of the mean polar distance."""
+    east = ra1 - ra2
+    if abs(east) > 180:
+        east -= 360 * np.rint(east / 360)
+    across, along = _sin(east * _HALF_RADIAN), _sin((dec1 - dec2) * _HALF_RADIAN)
+    width = math.sin((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
+    squared = along * along + (width * width - along * along) * across * across
+    if squared < _SMALL * _SMALL:
+        squared = max(squared, 0.0)
+        return 2 * ARCSEC_PER_RADIAN * math.sqrt(squared) * (1 + squared * (1 / 6 + squared * (3 / 40)))
+    return 2 * ARCSEC_PER_RADIAN * math.asin(1.0 if squared > 1 else math.sqrt(squared))
+
+
+@compiled
+def _separations(ra1: Floats, dec1: Floats, ra2: Floats, dec2: Floats) -> Floats:
+    found = np.empty(len(ra1))
+    for i in range(len(ra1)):
+        found[i] = separation(ra1[i], dec1[i], ra2[i], dec2[i])
+    return found
+
+
+def separations(ra1: Floats | float, dec1: Floats | float, ra2: Floats | float, dec2: Floats | float) -> Floats:
+    """Row by row; NaN where a coordinate is."""
+    return _separations(*(frozen(np.atleast_1d(x)) for x in np.broadcast_arrays(ra1, dec1, ra2, dec2)))
+
+
+def unit_vectors(ra: Floats, dec: Floats) -> Floats:
+    lon, lat = np.radians(ra), np.radians(dec)
+    width = np.cos(lat)
+    return np.column_stack([width * np.cos(lon), width * np.sin(lon), np.sin(lat)])
