@@ -1,7 +1,7 @@
 """Tables that users hold in memory, to and from Arrow."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ def is_frame(value: object) -> bool:
     )
 
 
+def is_lsdb(value: object) -> bool:
+    return _is_a(value, "lsdb", "Catalog")
+
+
 def to_array(values: Any) -> Any:
     """One column. A mask gives nulls, and each row of a two-dimensional array a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -37,6 +41,8 @@ def to_array(values: Any) -> Any:
         values = np.ma.MaskedArray(np.asarray(values.unmasked), values.mask)
     if not isinstance(values, np.ndarray):
         return pa.array(values)
+    if values.dtype == object and any(isinstance(row, np.ndarray) for row in values.flat):
+        return _ragged(values)
     missing, data = np.ma.getmask(values), np.asarray(np.ma.getdata(values))
     if data.ndim > 1:
         offsets = pa.array(np.arange(len(data) + 1) * data.shape[1], pa.int32())
@@ -44,6 +50,17 @@ def to_array(values: Any) -> Any:
         return pa.ListArray.from_arrays(offsets, to_array(items))
     data = np.char.decode(data) if data.dtype.kind == "S" else data.astype(data.dtype.newbyteorder("="), copy=False)
     return pa.array(data, mask=missing if np.any(missing) else None)
+
+
+def _ragged(rows: Any) -> pa.Array:
+    """An array of arrays, each with its own length, byte order and mask."""
+    missing = np.ma.getmaskarray(rows) | np.array([row is None for row in np.ma.getdata(rows)])
+    present = [np.atleast_1d(row) for row in np.ma.getdata(rows)[~missing]]
+    lengths = np.zeros(len(rows) + 1, np.int64)
+    lengths[1:][~missing] = [len(row) for row in present]
+    filled = [row for row in present if len(row)] or present[:1]  # an empty row is float, whatever the others are
+    items = to_array(np.ma.concatenate(filled))  # type: ignore[no-untyped-call]
+    return pa.ListArray.from_arrays(pa.array(lengths.cumsum(), pa.int32()), items, mask=pa.array(missing))
 
 
 def to_numpy(values: Values) -> Any:
@@ -65,19 +82,54 @@ def to_numpy(values: Values) -> Any:
     return values.to_numpy(zero_copy_only=False, writable=True)
 
 
+def _plain_columns(table: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Names, values and units. A SkyCoord `c` gives `c.ra` and `c.dec` in ICRS, and a Time its UTC instants."""
+    for name, column in table.columns.items():
+        if _is_a(column, "astropy.coordinates", "SkyCoord"):
+            yield from ((f"{name}.{axis}", getattr(column.icrs, axis).deg, "deg") for axis in ("ra", "dec"))
+        elif _is_a(column, "astropy.time", "Time"):
+            yield name, column.utc.datetime64, None
+        else:
+            yield name, column, getattr(column.info, "unit", None)
+
+
 def _from_astropy(table: Any) -> pa.Table:
     fields, arrays = [], []
-    for name, column in table.columns.items():
-        arrays.append(to_array(column))
-        about = {"unit": getattr(column.info, "unit", None), "description": column.info.description}
+    for name, values, unit in _plain_columns(table):
+        arrays.append(to_array(values))
+        about = {"unit": unit, "description": name in table.columns and table[name].info.description}
         fields.append(pa.field(name, arrays[-1].type, metadata={key: str(text) for key, text in about.items() if text}))
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    from pandas.api.types import infer_dtype
+
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    # What read_csv makes of a text id that follows many integers.
+    mixed = [
+        name for name, values in frame.items() if values.dtype == object and infer_dtype(values) == "mixed-integer"
+    ]
+    frame = frame.astype(dict.fromkeys(mixed, "str")) if mixed else frame
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def _computable(dtype: pa.DataType) -> pa.DataType:
+    """Most of Arrow's kernels take neither views nor extension types."""
+    if isinstance(dtype, pa.BaseExtensionType):
+        return _computable(dtype.storage_type)
+    if pa.types.is_dictionary(dtype):
+        return pa.dictionary(dtype.index_type, _computable(dtype.value_type), dtype.ordered)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(dtype, dtype)
 
 
 def to_table(frame: Any) -> pa.Table:
     try:
         table = _convert(frame)
-    except (pa.ArrowException, ValueError) as error:
+        schema = pa.schema(field.with_type(_computable(field.type)) for field in table.schema)
+        table = table.replace_schema_metadata() if schema == table.schema else table.cast(schema)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise ValidationError(
             f"Cannot use this table: {error}", "Give each column one type and its own name."
         ) from None
@@ -90,9 +142,7 @@ def _convert(frame: Any) -> pa.Table:
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return pa.table(frame)
     if _is_a(frame, "pandas", "DataFrame"):
-        named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        frame = frame.reset_index(named) if named else frame
-        return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+        return _from_pandas(frame)
     if _is_a(frame, "polars", "DataFrame"):
         return frame.to_arrow()
     if _is_a(frame, "astropy.table", "Table"):

@@ -1,0 +1,107 @@
+"""Table files: which format a name means, and reading it."""
+
+import io
+import math
+import re
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.compression import compr
+from upath import UPath
+
+from acid.catalog import frames, storage
+from acid.catalog.formats import astronomical, delimited
+from acid.catalog.formats.rows import Rows
+from acid.catalog.sources import Position
+from acid.errors import AcidError, RegistryError
+
+SUFFIXES = {
+    "csv": ("csv",),
+    "tsv": ("tsv", "tab"),
+    "text": ("txt", "dat", "psv", "lst"),
+    "parquet": ("parquet", "parq", "pq"),
+    "arrow": ("arrow", "feather", "ipc", "arrows"),
+    "fits": ("fits", "fit", "fts"),
+    "ecsv": ("ecsv",),
+    "votable": ("vot", "votable", "xml"),
+    "ipac": ("tbl", "ipac"),
+    "workbook": ("xlsx", "xls", "ods"),
+}
+_FORMATS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
+_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ECSV_START = re.compile(r"\s*#\s*%ECSV")
+_IPAC_START = re.compile(r"\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|.*\n)*(?!\|)")
+
+
+class FileName(NamedTuple):
+    stem: str
+    format: str | None
+    compression: str | None
+
+
+def name_of(location: str) -> FileName:
+    path = urlsplit(location).path if location.startswith(("http://", "https://")) else location
+    parts = re.split(r"[/\\]", path.rstrip("/"))[-1].split(".")
+    compression = _COMPRESSIONS[parts.pop().lower()] if parts[1:] and parts[-1].lower() in _COMPRESSIONS else None
+    kind = _FORMATS[parts.pop().lower()] if parts[1:] and parts[-1].lower() in _FORMATS else None
+    return FileName(".".join(parts), kind, compression)
+
+
+def read(path: UPath, position: Position | None) -> Rows:
+    """`position` helps to find the table in a file that holds more. A name with no known suffix is read as text."""
+    origin, name = storage.printable(path), name_of(str(path))
+    if name.format == "workbook":
+        raise RegistryError(f"{origin} is a spreadsheet workbook.", "Save the sheet as CSV, and open that.")
+    try:
+        if name.format == "parquet" and storage.is_local(path) and path.is_dir():
+            return Rows(frames.to_table(pq.read_table(path.path)), origin)
+        return _parse(_unpacked(path.read_bytes(), name.compression), name.format, origin, position)
+    except AcidError:
+        raise
+    except FileNotFoundError:
+        raise RegistryError(f"There is no file {origin}.", "Check the path and the working directory.") from None
+    except Exception as error:  # each library and file system has its own, with no common base
+        reason = str(error).replace(str(path), origin) or type(error).__name__
+        raise RegistryError(
+            f"Cannot read {origin} as {name.format or 'text'}: {reason}",
+            "Check that the file is whole and readable, and that its suffix names its format.",
+        ) from None
+
+
+def _unpacked(data: bytes, compression: str | None) -> bytes:
+    if compression == "zstd":  # fsspec needs a further package for it
+        return bytes(pa.input_stream(pa.py_buffer(data), compression=compression).read())
+    return bytes(compr[compression](io.BytesIO(data), mode="rb").read()) if compression else data
+
+
+def _parse(data: bytes, kind: str | None, origin: str, position: Position | None) -> Rows:
+    match kind:
+        case "parquet":
+            table = pq.ParquetFile(pa.BufferReader(data)).read()
+        case "arrow":
+            table = (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
+        case "fits":
+            table = astronomical.read_fits(data, position)
+        case "votable":
+            table = astronomical.read_votable(data, position)
+        case _:
+            text = _decoded(data)
+            # Archives serve both of these under any suffix, and `.tbl` is also used for plain columns.
+            if _ECSV_START.match(text):
+                table = astronomical.read_text(text, "ecsv")
+            elif _IPAC_START.match(text):
+                table = astronomical.read_text(text, "ipac")
+            else:
+                return delimited.read(text, origin, position)
+    return Rows(frames.to_table(table), origin)
+
+
+def _decoded(data: bytes) -> str:
+    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    if text is None:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text), final=True)
