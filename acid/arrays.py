@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Values: TypeAlias = Any  # an Arrow Array or ChunkedArray
@@ -19,6 +20,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def compiled(function: _F) -> _F:
     """Compile with numba, once per machine, so that it runs without the GIL."""
     return cast(_F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def inlined(function: _F) -> _F:
+    """For a helper of compiled loops that takes arrays: a real call would count references to them."""
+    return cast(_F, numba.njit(inline="always", error_model="numpy")(function))
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -54,3 +60,25 @@ def spread(counts: Ints) -> tuple[Ints, Ints]:
     """For counts (2, 0, 1): the owners (0, 0, 2) of the items, and their places (0, 1, 0)."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
+@compiled
+def _set_bits(bits: NDArray[np.uint8], rows: Ints) -> None:
+    found = 0
+    for byte in range(len(bits)):
+        eight = np.int64(bits[byte])
+        if eight != 0:
+            for bit in range(8):
+                rows[np.uint64(found)] = 8 * byte + bit
+                found += (eight >> bit) & 1
+
+
+def true_rows(values: Values) -> Ints:
+    """The row numbers where booleans are true: several times quicker than Arrow's own."""
+    flags = whole(pc.and_kleene(values, pc.is_valid(values)) if values.null_count else values)
+    if not (count := flags.true_count):
+        return np.empty(0, np.int64)
+    flags = pa.concat_arrays([flags]) if flags.offset else flags
+    rows = np.empty(count + 8, np.int64)  # the last byte may have stray bits past the end
+    _set_bits(frozen(np.frombuffer(flags.buffers()[1], np.uint8, (len(flags) + 7) // 8)), rows)
+    return rows[:count]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Ints, Values, mask, whole
+from acid.arrays import Ints, Values, mask, true_rows
 from acid.kernels import lists, user
 from acid.kernels.tables import only, table_of, take
 from acid.plan import functions
@@ -29,7 +29,7 @@ def passing(table: pa.Table, terms: Sequence[Expr]) -> Ints:
     verdict = _logical("and", terms, table, filtering=True)
     if isinstance(verdict, pa.Scalar):
         return np.arange(table.num_rows if verdict.as_py() else 0)
-    return np.asarray(pc.indices_nonzero(whole(verdict)).to_numpy().view(np.int64))
+    return true_rows(verdict)
 
 
 def keep(table: pa.Table, terms: Sequence[Expr]) -> pa.Table:

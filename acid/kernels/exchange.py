@@ -23,6 +23,7 @@ from acid.plan.expr import Expr
 
 TO, FROM = "$to", "$from"
 _RECENT_BITS = 12
+_SAMPLE = 4096
 
 
 @dataclass(frozen=True)
@@ -80,28 +81,32 @@ def _condense(hashes: Ints) -> tuple[Ints, Ints]:
         else:
             recent[slot], latest[slot], kept[size], counts[size] = value, size, value, 1
             size += 1
-    return kept[:size], counts[:size]
+    return kept[:size].copy(), counts[:size].copy()
 
 
-def census(table: pa.Table, keys: Sequence[Expr], unit: int, buckets: int) -> pa.Table:
-    """A row for each bucket of hashes, listing those in this unit and how many rows have each."""
-    hashes, counts = _condense(_hashes(table, keys))
-    offsets = np.array([0, len(hashes)])
+def census(table: pa.Table, keys: Sequence[Expr], unit: int, buckets: int, counted: bool) -> pa.Table:
+    """A row for each bucket of hashes, listing those in this unit and, if `counted`, how many rows have each."""
+    hashes = _hashes(table, keys)
+    if counted or 2 * len(_condense(hashes[:_SAMPLE])[0]) < _SAMPLE:
+        listed = dict(zip(("hash", "count")[: 1 + counted], _condense(hashes), strict=False))
+    else:  # ids that seldom repeat go as they are
+        listed = {"hash": hashes}
+    offsets = np.array([0, len(listed["hash"])])
     if buckets > 1:
-        order, offsets = by_group(Groups(scramble(hashes) % buckets, buckets))
-        hashes, counts = hashes[order], counts[order]
-    elif 2 * len(hashes) < table.num_rows:
-        hashes, counts = hashes.copy(), counts.copy()  # frees the room left for the rest
-    lists = {name: as_lists(pa.array(values), offsets) for name, values in (("hash", hashes), ("count", counts))}
+        order, offsets = by_group(Groups(scramble(listed["hash"]) % buckets, buckets))
+        listed = {name: values[order] for name, values in listed.items()}
+    lists = {name: as_lists(pa.array(values), offsets) for name, values in listed.items()}
     return pa.table({**lists, FROM: np.full(buckets, unit), TO: np.arange(buckets)})
 
 
-def _holdings(censuses: pa.Table) -> tuple[Ints, Ints, Ints]:
-    """Each hash and unit that go together, once, with their number of rows."""
+def _entries(censuses: pa.Table) -> tuple[Ints, Ints, Ints]:
+    """Hashes, their units and their numbers of rows. A unit may list a hash more than once."""
     hashes, counts = (ints(pc.list_flatten(censuses[name])) for name in ("hash", "count"))
-    units = np.repeat(ints(censuses[FROM]), ints(pc.list_value_length(censuses["hash"])))
-    groups, first = index_rows([pa.array(hashes), pa.array(units)], len(hashes))
-    return hashes[first], units[first], totals(groups, counts)
+    return hashes, np.repeat(ints(censuses[FROM]), ints(pc.list_value_length(censuses["hash"]))), counts
+
+
+def _once_each(hashes: Ints, units: Ints) -> Ints:
+    return index_rows([pa.array(hashes), pa.array(units)], len(hashes))[1]
 
 
 def _routes(hashes: Ints, source: Ints, destination: Ints) -> pa.Table:
@@ -110,24 +115,26 @@ def _routes(hashes: Ints, source: Ints, destination: Ints) -> pa.Table:
 
 def route_to_partners(left: pa.Table, right: pa.Table, aligned: bool, capacity: Capacity) -> pa.Table:
     """Send right rows to each left unit that has their key. An `aligned` unit already has its own."""
-    hashes, units, counts = _holdings(right)
+    hashes, units, counts = _entries(right)
     index, routes = KeyIndex(hashes), []
     for unit, listed in zip(left[FROM].to_pylist(), left["hash"], strict=True):
         wanted = index.pairs(ints(listed.values))[1]
         wanted = np.unique(wanted[units[wanted] != unit] if aligned else wanted)
         capacity.check(int(counts[wanted].sum()))
+        wanted = wanted[_once_each(hashes[wanted], units[wanted])]
         routes.append(_routes(hashes[wanted], units[wanted], np.full(len(wanted), unit)))
     return concat(routes).combine_chunks()
 
 
 def route_to_owner(censuses: pa.Table, capacity: Capacity) -> pa.Table:
     """Send each group's rows to one of the units that hold some, picked by its hash to spread the load."""
-    hashes, units, counts = _holdings(censuses)
+    hashes, units, counts = _entries(censuses)
     index = KeyIndex(hashes)
     capacity.check(int(totals(index.groups, counts).max(initial=0)))
     holders, offsets = by_group(index.groups)
     owner = units[holders[offsets[:-1] + scramble(hashes[index.first]) % np.diff(offsets)]][index.groups.codes]
-    moving = owner != units
+    moving = np.flatnonzero(owner != units)
+    moving = moving[_once_each(hashes[moving], units[moving])]
     return _routes(hashes[moving], units[moving], owner[moving])
 
 

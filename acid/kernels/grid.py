@@ -16,6 +16,7 @@ from acid.sky.sphere import ROUNDING, separation
 
 _SMALLEST_CELL = 1e-7  # degrees
 _SAMPLE = 512
+_BATCH = 1024
 _CROWDED = 3.0  # rows that the average row shares its slot with
 _RADIAN = math.pi / 180
 
@@ -37,6 +38,12 @@ def _columns(strip: int, cell: float, per_degree: float, width: int) -> int:
     while 2 * columns <= fit:
         columns *= 2
     return columns
+
+
+@compiled
+def _sweep(dec: float, reach: float) -> float:
+    """How far a circle reaches in RA: all the way round, if it holds a pole."""
+    return min(reach / _circle(abs(dec) + reach), 180.0)
 
 
 @compiled
@@ -65,6 +72,39 @@ def _fill(ra: Floats, dec: Floats, cell: float, heads: NDArray[np.int32], links:
 
 
 @compiled
+def _chains_near(
+    ra: Floats, dec: Floats, first: int, reach: float, cell: float, heads: NDArray[np.int32], owners: Ints, chains: Ints
+) -> tuple[int, int]:
+    """List the chains that rows from `first` on must look at, until there is a batch: (next row, chains).
+
+    Whether a slot is empty is a coin toss, so it moves the count and is never branched on.
+    """
+    height, width = heads.shape
+    slots, per_degree, found, row = heads.ravel(), 1 / cell, 0, first
+    while row < len(ra) and found < _BATCH:
+        lon, lat = ra[row], dec[row]
+        if _valid(lon, lat):
+            sweep = _sweep(lat, reach)
+            south, north = int(max(lat - reach + 90, 0.0) * per_degree), int((lat + reach + 90) * per_degree)
+            strip = south
+            while strip <= north:
+                columns = _columns(strip, cell, per_degree, width)
+                scale, around, base = columns * (1 / 360), min(columns, width), (strip & (height - 1)) * width
+                west = math.floor((lon - sweep) * scale)
+                further = min(math.floor((lon + sweep) * scale) - west, around - 1)
+                for step in (0, 1):
+                    head = slots[np.uint64(base + ((west + step) & (around - 1)))]
+                    owners[np.uint64(found)], chains[np.uint64(found)] = row, head
+                    found += (head >= 0) & (step <= further)
+                for step in range(2, further + 1):  # only beside a pole
+                    owners[found], chains[found] = row, slots[base + ((west + step) & (around - 1))]
+                    found += chains[found] >= 0
+                strip += 1
+        row += 1
+    return row, found
+
+
+@compiled
 def _probe(
     ra: Floats,
     dec: Floats,
@@ -80,33 +120,34 @@ def _probe(
     distances: Floats,
 ) -> tuple[int, int]:
     """Write the pairs of the rows from `first` on, until the output is full: (next row, pairs)."""
-    height, width = heads.shape
-    per_degree, reach, found = 1 / cell, radius / 3600 * (1 + 1e-9) + 1e-12, 0
-    for row in range(first, len(ra)):
-        lon, lat, before = ra[row], dec[row], found
-        if not _valid(lon, lat):
-            continue
-        sweep = min(reach / _circle(abs(lat) + reach), 180.0)  # in RA; everything, if a pole is in reach
-        for strip in range(
-            int(max(lat - reach + 90, 0.0) * per_degree), int(min(lat + reach + 90, 180.0) * per_degree) + 1
-        ):
-            columns = _columns(strip, cell, per_degree, width)
-            scale, around = columns * (1 / 360), min(columns, width)
-            west = math.floor((lon - sweep) * scale)
-            for x in range(west, min(math.floor((lon + sweep) * scale) + 1, west + around)):
-                other = heads[strip & (height - 1), x & (around - 1)]
-                while other >= 0:
-                    if abs(held_dec[other] - lat) <= reach:
-                        east = abs(held_ra[other] - lon)
-                        if east <= sweep or east >= 360 - sweep:
-                            distance = separation(lon, lat, held_ra[other], held_dec[other])
-                            if distance <= radius + ROUNDING:
-                                if found == len(rows):
-                                    return row, before
-                                rows[found], held[found], distances[found] = row, other, min(distance, radius)
-                                found += 1
-                    other = links[other]
-    return len(ra), found
+    reach, found = radius / 3600 * (1 + 1e-9) + 1e-12, 0
+    owners, chains = np.empty(_BATCH + 4 * heads.shape[1], np.int64), np.empty(_BATCH + 4 * heads.shape[1], np.int64)
+    full = False
+    while first < len(ra) and not full:
+        first, listed = _chains_near(ra, dec, first, reach, cell, heads, owners, chains)
+        boxed = found
+        for at in range(listed):  # keep the rows in a box around the circle
+            row, other = owners[at], chains[at]
+            lon, lat = ra[np.uint64(row)], dec[np.uint64(row)]
+            circle = _circle(abs(lat) + reach)
+            while other >= 0 and boxed < len(rows):
+                east = abs(held_ra[np.uint64(other)] - lon)
+                rows[np.uint64(boxed)], held[np.uint64(boxed)] = row, other
+                boxed += (abs(held_dec[np.uint64(other)] - lat) <= reach) & (min(east, 360 - east) * circle <= reach)
+                other = links[np.uint64(other)]
+            if other >= 0:
+                first, full = row, True
+                while boxed > found and rows[boxed - 1] == row:
+                    boxed -= 1
+                break
+        for at in range(found, boxed):
+            i, j = np.uint64(rows[at]), np.uint64(held[at])
+            distances[at] = separation(ra[i], dec[i], held_ra[j], held_dec[j])
+        for at in range(found, boxed):
+            distance = distances[at]
+            rows[found], held[found], distances[found] = rows[at], held[at], min(distance, radius)
+            found += distance <= radius + ROUNDING
+    return first, found
 
 
 def _area(ra: Floats, dec: Floats) -> float:

@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.types as kinds
 from numpy.typing import NDArray
 
-from acid.arrays import Ints, Values, compiled, frozen, ints, mask, whole
+from acid.arrays import Ints, Values, compiled, frozen, inlined, ints, mask, whole
 from acid.kernels.tables import take
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.uint64(1)
+_SIEVE_BITS = 2  # the sieve has four bits for each slot
 _NULL_HASH = 0x5BD1E9955BD1E995
 
 
@@ -21,44 +23,61 @@ class Groups(NamedTuple):
     size: int
 
 
-@compiled
-def _slot(key: int, bits: int) -> int:
-    return int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(64 - bits)))
-
-
-@compiled
-def _find(slots: NDArray[np.int32], bits: int, distinct: Ints, key: int) -> int:
-    """The slot that holds the key's code, or the empty one that would."""
-    at = _slot(key, bits)
-    while slots[at] >= 0 and distinct[slots[at]] != key:
-        at = (at + 1) & (len(slots) - 1)
-    return at
+@inlined
+def _slot(key: int, bits: int) -> np.uint64:
+    return (np.uint64(key) * _GOLDEN) >> np.uint64(64 - bits)
 
 
 @compiled
 def _encode(
-    keys: Ints, codes: Ints, distinct: Ints, first: Ints, slots: NDArray[np.int32], bits: int, row: int, size: int
+    keys: Ints, codes: Ints, distinct: Ints, first: Ints, slots: NDArray[np.int32], bits: int, start: int, size: int
 ) -> tuple[int, int]:
-    """Number keys from `row` on, until the table is a quarter full. Gives the row and size reached."""
+    """Number keys from row `start` on, until the table is a quarter full. Gives the row and size reached."""
+    last = np.uint64(len(slots) - 1)
     for code in range(size):
-        slots[_find(slots, bits, distinct, distinct[code])] = code
-    while row < len(keys) and 4 * size < len(slots):
-        at = _find(slots, bits, distinct, keys[row])
+        at = _slot(distinct[code], bits)
+        while slots[at] >= 0:
+            at = (at + _ONE) & last
+        slots[at] = code
+    for row in range(np.uint64(start), np.uint64(len(keys))):
+        key = keys[row]
+        at = _slot(key, bits)
+        while slots[at] >= 0 and distinct[np.uint64(slots[at])] != key:
+            at = (at + _ONE) & last
         if slots[at] < 0:
-            slots[at], distinct[size], first[size] = size, keys[row], row
+            if 4 * size >= len(slots):
+                return int(np.int64(row)), size
+            slots[at], distinct[size], first[size] = size, key, row
             size += 1
         codes[row] = slots[at]
-        row += 1
-    return row, size
+    return len(keys), size
 
 
 @compiled
-def _look_up(keys: Ints, distinct: Ints, slots: NDArray[np.int32], bits: int, rows: Ints, codes: Ints) -> int:
-    found = 0
+def _sieve(distinct: Ints, bits: int) -> NDArray[np.uint8]:
+    """A bit for each key. It fits in the cache where the table does not, and turns most strangers away."""
+    sieve = np.zeros(1 << (bits - 3), np.uint8)
+    for key in distinct:
+        bit = _slot(key, bits)
+        sieve[bit >> np.uint64(3)] |= 1 << np.int64(bit & np.uint64(7))
+    return sieve
+
+
+@compiled
+def _look_up(
+    keys: Ints, distinct: Ints, slots: NDArray[np.int32], bits: int, sieve: NDArray[np.uint8], rows: Ints, codes: Ints
+) -> int:
+    last, passed, found = np.uint64(len(slots) - 1), 0, 0
     for row in range(len(keys)):
-        code = slots[_find(slots, bits, distinct, keys[row])]
-        rows[found], codes[found] = row, code
-        found += code >= 0
+        bit = _slot(keys[row], bits + _SIEVE_BITS)
+        rows[np.uint64(passed)] = row
+        passed += (sieve[bit >> np.uint64(3)] >> np.int64(bit & np.uint64(7))) & 1
+    for row in rows[:passed]:
+        at = _slot(keys[row], bits)
+        while slots[at] >= 0 and distinct[np.uint64(slots[at])] != keys[row]:
+            at = (at + _ONE) & last
+        rows[found], codes[found] = row, slots[at]
+        found += slots[at] >= 0
     return found
 
 
@@ -78,12 +97,16 @@ class KeyIndex:
             expected = len(keys) if 2 * size > row and size > 2**14 else 8 * size
             self._bits = max(self._bits + 1, (4 * min(expected, len(keys))).bit_length() - 1)
         self.groups, self.first = Groups(frozen(codes), size), first[:size]
+        # Made on first use. Not cached properties: in Python 3.11 those share a lock across threads.
+        self._sieve: NDArray[np.uint8] | None = None
         self._members: tuple[Ints, Ints] | None = None
 
     def pairs(self, keys: Ints) -> tuple[Ints, Ints]:
         """Every row of `keys` with every indexed row that equals it, in the order of both."""
+        if self._sieve is None:
+            self._sieve = _sieve(self._distinct[: self.groups.size], self._bits + _SIEVE_BITS)
         rows, codes = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
-        found = _look_up(frozen(keys), self._distinct, self._slots, self._bits, rows, codes)
+        found = _look_up(frozen(keys), self._distinct, self._slots, self._bits, self._sieve, rows, codes)
         if self.groups.size == len(self.groups.codes):
             return rows[:found], codes[:found]
         self._members = self._members or by_group(self.groups)
@@ -107,12 +130,13 @@ def _expand(rows: Ints, codes: Ints, members: Ints, offsets: Ints) -> tuple[Ints
 def _by_group(codes: Ints, size: int) -> tuple[Ints, Ints]:
     offsets, order = np.zeros(size + 2, np.int64), np.empty(len(codes), np.int64)
     for code in codes:
-        offsets[code + 2] += 1
+        offsets[np.uint64(code + 2)] += 1
     for code in range(size):
         offsets[code + 2] += offsets[code + 1]
     for row in range(len(codes)):
-        order[offsets[codes[row] + 1]] = row
-        offsets[codes[row] + 1] += 1
+        group = np.uint64(codes[row] + 1)
+        order[np.uint64(offsets[group])] = row
+        offsets[group] += 1
     return order, offsets[:-1]
 
 

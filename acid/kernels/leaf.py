@@ -8,13 +8,15 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from acid.arrays import Ints
+from acid.arrays import Ints, Values
 from acid.catalog import storage
 from acid.errors import ExecutionError
-from acid.kernels.tables import concat, table_of, take
+from acid.kernels.pages import PagePicker
+from acid.kernels.tables import columns_in, table_of, take
 from acid.plan import types
 
 _BATCH_ROWS = 1 << 17
+_PAGE_ROWS = 16_384
 _BATCH_BYTES = 64 << 20
 
 
@@ -41,10 +43,8 @@ class LeafFile:
             self._leaves.setdefault(parts[0], []).append(index)
 
     def statistics(self, group: int, name: str) -> Any:
-        indices = self._leaves.get(name, ())
-        if len(indices) != 1 or len(self._paths[indices[0]]) != 1:
-            return None
-        return self.metadata.row_group(group).column(indices[0]).statistics
+        index = self._flat(name)
+        return None if index is None else self.metadata.row_group(group).column(index).statistics
 
     def read(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
         if not fields:
@@ -53,21 +53,37 @@ class LeafFile:
             return _conform(self._file.reader.read_row_groups(groups, self._indices(fields), use_threads=False), fields)
 
     def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
-        """Some rows of a group, ascending. Decodes a batch at a time, and stops after the last one."""
-        if not fields:
-            return table_of({}, len(rows))
+        """Some rows of a group, ascending."""
+        columns: dict[str, Values] = {}
+        with naming(*self._where):
+            if storage.is_local(self._where[0]) and _skips_pages(rows):
+                pages = PagePicker(
+                    pa.memory_map(self._where[0].joinpath(self._where[1]).path).read_buffer(), self.metadata
+                )
+                for name in (field.name for field in fields):
+                    if (index := self._flat(name)) is not None and (values := pages.read(group, index, rows)):
+                        columns[name] = values
+            if rest := [field for field in fields if field.name not in columns]:
+                columns |= columns_in(self._sift(group, rest, rows))
+            return _conform(table_of(columns, len(rows)), fields)
+
+    def _sift(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
+        """Decode a batch at a time, which stays in the cache, and stop after the last row."""
         about = self.metadata.row_group(group)
         fit = max(1, _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1))
         pieces, start, done = [], 0, 0
-        with naming(*self._where):
-            size = min(_BATCH_ROWS, fit, int(rows[-1]) + 1)
-            for batch in self._file.reader.iter_batches(size, [group], self._indices(fields), use_threads=False):
-                upto = int(np.searchsorted(rows, start + batch.num_rows))
-                pieces.append(pa.Table.from_batches([take(batch, rows[done:upto] - start)]))
-                start, done = start + batch.num_rows, upto
-                if done == len(rows):
-                    break
-            return _conform(concat(pieces), fields)
+        size = min(_BATCH_ROWS, fit, int(rows[-1]) + 1)
+        for batch in self._file.reader.iter_batches(size, [group], self._indices(fields), use_threads=False):
+            upto = int(np.searchsorted(rows, start + batch.num_rows))
+            pieces.append(take(batch, rows[done:upto] - start))
+            start, done = start + batch.num_rows, upto
+            if done == len(rows):
+                return pa.Table.from_batches(pieces)
+        raise pa.ArrowInvalid("it has fewer rows than its footer says")
+
+    def _flat(self, name: str) -> int | None:
+        indices = self._leaves.get(name, ())
+        return indices[0] if len(indices) == 1 and len(self._paths[indices[0]]) == 1 else None
 
     def _indices(self, fields: Sequence[pa.Field]) -> list[int]:
         indices = []
@@ -79,6 +95,15 @@ class LeafFile:
                 leaves = [index for index in leaves if not parts.isdisjoint(self._paths[index][depth])]
             indices += leaves
         return indices
+
+
+def _skips_pages(rows: Ints) -> bool:
+    """Whether stopping after the last row would still decode many pages of the usual size for nothing."""
+    spanned = int(rows[-1]) // _PAGE_ROWS + 1
+    return (
+        spanned > 2
+        and 2 * np.count_nonzero(np.diff(np.searchsorted(rows, np.arange(spanned + 1) * _PAGE_ROWS))) <= spanned
+    )
 
 
 def _conform(table: pa.Table, fields: Sequence[pa.Field]) -> pa.Table:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from acid.arrays import ints
+from acid.arrays import Ints, ints, spread
 from acid.catalog import storage
 from acid.catalog.sources import HealpixColumn, Position
 from acid.kernels.evaluate import evaluate, keep, passing
@@ -23,6 +23,7 @@ from acid.sky import ranges
 from acid.sky.ranges import Ranges
 
 _SMALL_FILE_ROWS = 50_000  # cheaper to decode whole, and filter together with its neighbours
+_SMALL_SHARE = 0.3  # of a row group's sky, below which its rows are first picked by HEALPix index
 _SMALL_FILE_BYTES = 8 << 20
 
 
@@ -47,10 +48,10 @@ class _Piece(NamedTuple):
     untested: tuple[Expr, ...] = ()
 
 
-def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None = None) -> pa.Table:
-    """Row groups that lie outside `sky` are not needed."""
+def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[Expr, ...] = ()) -> pa.Table:
+    """Rows outside `sky` are not needed. `also` are more terms, that came to be known as the query ran."""
     tables = [empty(spec.fields[name] for name in spec.columns)]
-    pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf, sky))
+    pieces = (piece for path, terms in leaves for piece in _pieces(spec, Leaf(path, terms + also), sky))
     if spec.limit is None:
         for terms, run in groupby(pieces, key=lambda piece: piece.untested):
             tables.append(only(keep(concat([piece.table for piece in run]), terms), spec.columns))
@@ -67,14 +68,17 @@ def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None) -> Iterator[_Piece]:
         paths = storage.files_of(spec.root, leaf.path)
     for path in paths:
         file = LeafFile(spec.root, path)
-        groups = [group for group in range(file.metadata.num_row_groups) if _may_help(spec, file, group, leaf, sky)]
-        if not groups:
+        shares = {group: _share_needed(spec, file, group, leaf, sky) for group in range(file.metadata.num_row_groups)}
+        if not (groups := [group for group, share in shares.items() if share]):
             continue
-        if spec.limit is None and (not leaf.terms or _is_small(file)):
+        selective = leaf.terms or min(shares[group] for group in groups) < _SMALL_SHARE
+        if spec.limit is None and (not selective or _is_small(file)):
             names = dict.fromkeys([*spec.columns, *sorted(columns_of(*leaf.terms))])
             yield _Piece(file.read(groups, [spec.fields[name] for name in names]), leaf.terms)
-        else:
-            yield from (_Piece(table) for group in groups if (table := _survivors(spec, file, group, leaf.terms)))
+            continue
+        for group in groups:
+            if table := _survivors(spec, file, group, leaf.terms, sky if shares[group] < _SMALL_SHARE else None):
+                yield _Piece(table)
 
 
 def _is_small(file: LeafFile) -> bool:
@@ -82,29 +86,53 @@ def _is_small(file: LeafFile) -> bool:
     return bool(about.num_rows < _SMALL_FILE_ROWS and about.row_group(0).total_byte_size < _SMALL_FILE_BYTES)
 
 
-def _may_help(spec: Reading, file: LeafFile, group: int, leaf: Leaf, sky: Ranges | None) -> bool:
-    if sky is not None and spec.healpix:
-        known = file.statistics(group, spec.healpix.name)
-        if known is not None and known.has_min_max and not known.null_count and known.min >= 0:
-            span = np.array([[known.min, known.max + 1]]) << ranges.shift(spec.healpix.order)
-            if not len(ranges.overlaps(span, sky)[0]):
-                return False
-    return not any(rules_out(term, partial(file.statistics, group)) for term in leaf.terms)
+def _share_needed(spec: Reading, file: LeafFile, group: int, leaf: Leaf, sky: Ranges | None) -> float:
+    """By its statistics: 0 if none of a row group is needed, else how much of its sky."""
+    if any(rules_out(term, partial(file.statistics, group)) for term in leaf.terms):
+        return 0
+    known = file.statistics(group, spec.healpix.name) if sky is not None and spec.healpix else None
+    if known is None or not known.has_min_max or known.null_count or known.min < 0:
+        return 1
+    assert sky is not None and spec.healpix
+    span = np.array([[known.min, known.max + 1]], np.int64) << ranges.shift(spec.healpix.order)
+    return float(np.diff(ranges.intersection(span, sky)).sum() / np.diff(span).sum())
 
 
-def _survivors(spec: Reading, file: LeafFile, group: int, terms: tuple[Expr, ...]) -> pa.Table | None:
-    """Decode the tested columns first, and the rest only as far as rows pass."""
-    tested = file.read([group], [spec.fields[name] for name in columns_of(*terms)])
-    rows = passing(tested, terms)[: spec.limit] if terms else np.arange(min(tested.num_rows, spec.limit or 0))
-    if not len(rows):
+def _rows_in(sky: Ranges, file: LeafFile, group: int, spec: Reading) -> Ints:
+    """By the HEALPix column, which is the cheapest of all to decode."""
+    assert spec.healpix
+    index = ints(file.read([group], [spec.fields[spec.healpix.name]])[0])
+    bits = ranges.shift(spec.healpix.order)
+    cells = ranges.union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]))
+    if (index[1:] < index[:-1]).any():
+        return np.flatnonzero(ranges.contains(cells, index))
+    start, stop = np.searchsorted(index, cells).T
+    span, place = spread(stop - start)
+    return start[span] + place
+
+
+def _survivors(
+    spec: Reading, file: LeafFile, group: int, terms: tuple[Expr, ...], sky: Ranges | None
+) -> pa.Table | None:
+    """Narrow down by `sky`, then by the tested columns, and decode the rest only where rows are left."""
+    tested = [spec.fields[name] for name in columns_of(*terms)]
+    rows = None if sky is None else _rows_in(sky, file, group, spec)
+    if rows is not None and not len(rows):
         return None
-    have = columns_in(tested)
-    rest = file.read_rows(group, [spec.fields[name] for name in spec.columns if name not in have], rows)
-    return table_of({name: take(have[name], rows) if name in have else rest[name] for name in spec.columns}, len(rows))
+    table = file.read([group], tested) if rows is None else file.read_rows(group, tested, rows)
+    passed = passing(table, terms)[: spec.limit] if terms else np.arange(min(len(table), spec.limit or len(table)))
+    if not len(passed):
+        return None
+    have = columns_in(table)
+    others = [spec.fields[name] for name in spec.columns if name not in have]
+    rest = file.read_rows(group, others, passed if rows is None else rows[passed])
+    return table_of(
+        {name: take(have[name], passed) if name in have else rest[name] for name in spec.columns}, len(passed)
+    )
 
 
 def read_each(spec: Reading, leaves: Sequence[Leaf]) -> dict[str, pa.Table]:
-    return {leaf.path: read(spec, [leaf]) for leaf in leaves}
+    return {leaf.path: read(spec, [leaf], None) for leaf in leaves}
 
 
 def with_borders(table: pa.Table, borders: Sequence[Mapping[str, pa.Table]], paths: Sequence[str]) -> pa.Table:

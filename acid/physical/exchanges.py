@@ -74,8 +74,8 @@ class Keyed(NamedTuple):
     for_export: Stage
 
 
-def _census(side: Keyed, buckets: int) -> Stage:
-    return shuffle(side.for_census.then("census", exchange.census, side.keys, UNIT, buckets), buckets, "keys")
+def _census(side: Keyed, buckets: int, *, counted: bool = True) -> Stage:
+    return shuffle(side.for_census.then("census", exchange.census, side.keys, UNIT, buckets, counted), buckets, "keys")
 
 
 def _exports(side: Keyed, routes: Stage, units: int) -> Stage:
@@ -84,7 +84,7 @@ def _exports(side: Keyed, routes: Stage, units: int) -> Stage:
 
 def partners(left: Keyed, right: Keyed, buckets: int, aligned: bool, capacity: Capacity) -> Stage:
     """For each left unit, every right row that may share a key with it. The left rows stay put."""
-    routes = _census(left, buckets).then(
+    routes = _census(left, buckets, counted=False).then(
         "route", exchange.route_to_partners, _census(right, buckets), aligned, capacity
     )
     imports = _exports(right, shuffle(routes, right.rows.units, "routes"), left.rows.units)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from acid.catalog.sources import TiledSource
-from acid.kernels import aggregate, evaluate, exchange, join, lists, match, sort, tables, user, window
+from acid.kernels import aggregate, bar, evaluate, exchange, join, lists, match, sort, tables, user, window
 from acid.kernels.exchange import Capacity
 from acid.kernels.pairs import PairOutput
 from acid.optimizer.prune_columns import narrow
@@ -15,9 +15,9 @@ from acid.physical import estimates, exchanges
 from acid.physical.coverage import coverage
 from acid.physical.exchanges import Keyed
 from acid.physical.scans import TileScan, table_stage
-from acid.physical.stage import Resources, Stage
+from acid.physical.stage import Gather, Resources, Stage
 from acid.physical.tiling import Load, Scope, plan_cuts
-from acid.plan import nodes
+from acid.plan import nodes, types
 from acid.plan.aggregates import AGGREGATES
 from acid.plan.expr import Expr, listed
 from acid.plan.nodes import Node, anchor, descendants, reach
@@ -199,13 +199,32 @@ class Lowering:
 
     def _sort(self, node: nodes.Sort) -> Stage:
         order = partial(sort.sort, keys=node.keys, limit=node.limit, stable=node.stable)
-        rows = self.lower(node.input)
         if node.limit is not None and node.limit <= self.resources.row_limit:
             self.notes[node] = ["strategy: keep the best of each unit, and merge in a tree"]
+            rows = self._above_the_bar(node) or self.lower(node.input)
             return exchanges.gather(rows.then("top", order), "merge_top", order)
+        rows = self.lower(node.input)
         if node.stable:  # a list's own rows, which the client held to begin with
             return exchanges.gather(rows, "gather").then("sort", order)
         return self._all_in_one(rows, "gather", "The sort").then("sort", order)
+
+    def _above_the_bar(self, node: nodes.Sort) -> Stage | None:
+        """Of a wide scan, only the rows that a pass over the first key shows can be in the top K."""
+        scan, key = node.input, node.keys[0]
+        if not (isinstance(scan, nodes.Scan) and is_tiled(scan) and node.limit and types.is_number(key.expr.type)):
+            return None
+        keys, scope = narrow(scan, [key.expr]), self.scope_for(scan)
+        assert scope
+        if scope.units == 1 or nodes.runs_user_code(node) or estimates.row_bytes(scan) < 4 * estimates.row_bytes(keys):
+            return None
+        self.notes[node].insert(0, f"first, a pass over {key.expr} alone sets the bar for reading the other columns")
+        best = partial(bar.best, key=key, count=node.limit)
+        leaders = exchanges.gather(self.lower(keys).then("best", best), "bar", best)
+        reading = TileScan(scan, scope, self.resources)
+        self.notes[scan] = reading.notes()
+        return reading.stage(
+            Stage("clear_bar", scope.units, bar.terms, (Gather(leaders, lambda _: [0]), key, node.limit))
+        )
 
     def _limit(self, node: nodes.Limit) -> Stage:
         rows = self.lower(node.input)

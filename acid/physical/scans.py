@@ -23,6 +23,7 @@ from acid.sky.ranges import MAX_ORDER, Ranges
 
 _CLIP_RANGES = 8
 _PLACES_NAMED = 3
+_INDEX_SLACK = 1.0  # arcsec; coordinates may have been rounded to float32 after they were indexed
 
 
 def _around(scope: Scope, unit: int) -> Ranges:
@@ -74,9 +75,10 @@ class TileScan:
         self.reading = read.Reading(self.source.tiles.root, scan.columns, fields, self.source.healpix, scan.limit)
         self.borders = None if scope.halo is None else plan_borders(self.source, scope, self.own, self.sky, names)
 
-    def stage(self) -> Stage:
+    def stage(self, also: Stage | tuple[()] = ()) -> Stage:
+        """`also` gives each unit further terms."""
         name = self.source.name
-        args = (self.reading, Each(self._leaves), Each(self._window))
+        args = (self.reading, Each(self._leaves), Each(self._window), also)
         stage = Stage(f"read_{name}", self.scope.units, read.read, args, self._place)
         if self.borders and len(self.borders.neighbours.tiles()):
             stage = self._with_neighbours(stage, self.borders.neighbours)
@@ -137,12 +139,12 @@ class TileScan:
         return (functions.call("or", *tests) if len(tests) > 1 else tests[0],)
 
     def _window(self, unit: int) -> Ranges | None:
-        """The sky that row groups must touch; None when the unit wants all of its pixels."""
+        """The sky that a row's stored HEALPix index must be in; None when the unit wants all of its pixels."""
         tiles = self.source.sky[self.own[unit]]
         pieces = self.scope.pieces[0][slice(*np.searchsorted(self.scope.pieces[1], [unit, unit + 1]))]
         if np.diff(ranges.intersection(pieces, tiles)).sum() == np.diff(tiles).sum():
             return None
-        return ranges.coarsen(_around(self.scope, unit), 1000)
+        return healpix.widen(ranges.union(pieces), (self.scope.halo or 0) + _INDEX_SLACK)
 
     def _place(self, unit: int) -> str:
         pixels = [

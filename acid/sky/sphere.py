@@ -4,30 +4,35 @@ import math
 
 import numpy as np
 
-from acid.arrays import Floats, compiled, frozen
+from acid.arrays import Floats, compiled, frozen, inlined
 from acid.sky.healpix import ARCSEC_PER_RADIAN
 
 # The rounding error of a float64 coordinate. A pair this far past a radius counts as lying on it.
 ROUNDING = 2e-10
 _HALF_RADIAN = math.pi / 360
 _SMALL = 1e-3
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
 
 
-@compiled
+@inlined
 def _sin(x: float) -> float:
-    if abs(x) < _SMALL:  # the series is exact to float64 here, and several times quicker
-        return x * (1 - x * x * (1 / 6 - x * x * (1 / 120)))
-    return math.sin(x)
+    """Up to a right angle. The series is exact to float64 there, and loops over it need no calls."""
+    square, total = x * x, 0.0
+    if square < _SMALL * _SMALL:
+        return x * (1 - square * (1 / 6 - square * (1 / 120)))
+    for term in _SINE_SERIES:
+        total = total * square + term
+    return x * total
 
 
-@compiled
+@inlined
 def separation(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
     """The haversine formula, with cos(dec1) cos(dec2) taken from one sine of the mean polar distance."""
     east = ra1 - ra2
     if abs(east) > 180:
         east -= 360 * np.rint(east / 360)
     across, along = _sin(east * _HALF_RADIAN), _sin((dec1 - dec2) * _HALF_RADIAN)
-    width = math.sin((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
+    width = _sin((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
     squared = along * along + (width * width - along * along) * across * across
     if squared < _SMALL * _SMALL:
         squared = max(squared, 0.0)
