@@ -20,19 +20,24 @@ from acid.errors import (
 if TYPE_CHECKING:
     from acid import agg, sql
     from acid.api.catalog import Catalog
-    from acid.api.connection import Connection
+    from acid.api.connection import Connection, ConnectionStatus
     from acid.api.default import (
         configure,
         in_cone,
         init,
         is_initialized,
+        list_catalogs,
         open,
+        register_catalog,
+        register_file,
         register_function,
         register_moc,
         shutdown,
+        status,
     )
     from acid.api.result import Result
     from acid.api.user_functions import function
+    from acid.catalog.registry import CatalogInfo, Registry
 
 __version__ = "0.1.0"
 
@@ -59,10 +64,25 @@ __all__ = [
     "register_moc",
     "shutdown",
     "sql",
+    "status",
+    "list_catalogs",
+    "register_catalog",
+    "register_file",
+    "CatalogInfo",
+    "Registry",
+    "ConnectionStatus",
 ]
 
 # Where a name lives, if not with the default connection.
-_HOMES = {"Catalog": "catalog", "Connection": "connection", "Result": "result", "function": "user_functions"}
+_HOMES = {
+    "Catalog": "api.catalog",
+    "CatalogInfo": "catalog.registry",
+    "Connection": "api.connection",
+    "ConnectionStatus": "api.connection",
+    "Registry": "catalog.registry",
+    "Result": "api.result",
+    "function": "api.user_functions",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -70,7 +90,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"acid.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'acid' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"acid.api.{_HOMES.get(name, 'default')}"), name)
+    return getattr(importlib.import_module(f"acid.{_HOMES.get(name, 'api.default')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,21 +6,23 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Self
 
 import pyarrow as pa
 
-from acid import config
 from acid.api import angles
 from acid.api.catalog import Catalog
 from acid.api.names import ConnectionNames
 from acid.api.query import Progress, Query
 from acid.api.sql import Sql
 from acid.api.user_functions import UserFunction
-from acid.catalog import frames
-from acid.catalog.registry import Registry, default_alias
-from acid.catalog.sources import Position, Source, TableSource
-from acid.errors import ConnectionClosedError, ValidationError
+from acid.api.opened import narrowed, up_to_date
+from acid.config import default_source, resolve
+from acid.catalog.locations import Options, Place
+from acid.catalog.registry import CatalogInfo, Registry, default_alias
+from acid.catalog.sources import Source
+from acid.errors import ConfigError, ConnectionClosedError, ValidationError
 from acid.plan import verbs
 from acid.plan.nodes import Node
 from acid.plan.relation import Relation
@@ -28,24 +30,63 @@ from acid.runtime.engine import Engine
 from acid.sky.regions import Cone
 
 
+@dataclass(frozen=True)
+class ConnectionStatus:
+    state: Literal["idle", "active", "closed"]  # idle until the first query starts the workers
+    workers: int
+    engine: str
+    queries_executed: int
+    catalogs_open: int
+    dashboard_link: str | None
+
+
+def checked_progress(progress: Progress) -> Progress:
+    if progress not in (True, False, "auto"):
+        raise ConfigError(f'progress must be True, False or "auto", not {progress!r}.')
+    return progress
+
+
 class Connection:
-    """Catalogs and a cluster of its own, apart from the default connection. Workers start at the first query."""
+    """Catalogs and a cluster of its own, apart from the default connection. Workers start at the first query.
+
+    `source` says where catalogs are: a directory or URL, a YAML file, a dict of that shape, a `Registry`, or a list
+    of those. `cluster` is a Dask client, cluster, scheduler address or scheduler file to run on. `storage_options`
+    go to fsspec. What is left out comes from `ACID_*` variables, then from acid.conf or the file `config`.
+    """
 
     def __init__(
         self,
         source: Any = None,
         *,
         workers: int | str = "auto",
+        threads: int | None = None,
+        mem_per_worker_gb: float | None = None,
         inmem_row_limit: int | None = None,
-        tmpdir: str | None = None,
+        tmpdir: str | os.PathLike[str] | None = None,
+        workers_jemalloc_conf: str | None = None,
+        cluster: Any = None,
+        storage_options: Options | None = None,
+        config: str | os.PathLike[str] | None = None,
         progress: Progress = "auto",
     ) -> None:
-        roots = [] if source is None else source if isinstance(source, list) else [source]
-        self._known = ConnectionNames(Registry(roots), lambda rows: self._query(rows).execute(False).to_arrow())
-        self._running = Engine(config.resolve(workers, inmem_row_limit, tmpdir))
-        self._progress = progress
+        settings = resolve(
+            config,
+            workers=workers,
+            threads=threads,
+            mem_per_worker_gb=mem_per_worker_gb,
+            inmem_row_limit=inmem_row_limit,
+            tmpdir=tmpdir,
+            workers_jemalloc_conf=workers_jemalloc_conf,
+            cluster=cluster,
+        )
+        registry = Registry(default_source(config) if source is None else source, storage_options=storage_options)
+        self._made_with = {"source": registry.contents(), "storage_options": registry.storage_options, **vars(settings)}
+        self._progress = checked_progress("auto" if progress is None else progress)
+        self._known = ConnectionNames(registry, lambda rows: self._query(rows).execute(False).to_arrow())
+        self._running = Engine(settings)
         self._cone: Cone | None = None
         self._closed = False
+        self._queries = 0
         self.sql = Sql(self)
 
     def open(
@@ -53,19 +94,67 @@ class Connection:
         name_or_path: Any,
         *,
         alias: str | None = None,
-        columns: Sequence[str] | None = None,
+        columns: str | Sequence[str] | None = None,
         ra: str | None = None,
         dec: str | None = None,
+        storage_options: Options | None = None,
     ) -> Catalog:
-        """A catalog, by name or path. Reads only its metadata."""
+        """A HATS catalog by name, path or URL, of which only the metadata is read; or a table, in a file or memory.
+
+        `ra` and `dec` name a table's position columns. `columns` narrows what `*` means.
+        """
+        registry = self._names.registry
+        if alias is not None and not (isinstance(alias, str) and alias):
+            raise ValidationError(f"An alias is a name, not {alias!r}.")
+        registered = isinstance(name_or_path, str) and name_or_path in registry.entries
         source: Source
-        if frames.is_frame(name_or_path):
-            source = TableSource("table", frames.to_table(name_or_path), Position(ra, dec) if ra and dec else None)
+        if not registered and registry.is_table(name_or_path):
+            source = registry.read_table(name_or_path, ra=ra, dec=dec, storage_options=storage_options)
         else:
-            source = self._names.registry.find(os.fspath(name_or_path))
-        rows = verbs.scan(source, alias or default_alias(source.name))
-        catalog = Catalog(self, rows)
-        return catalog if columns is None else catalog.select(columns)
+            source = registry.find(name_or_path, ra=ra, dec=dec, storage_options=storage_options)
+        rows = verbs.scan(source, alias or default_alias(name_or_path if registered else source.name))
+        registry.remember(rows.alias, source, chosen=alias is not None)
+        return Catalog(self, rows if columns is None else narrowed(rows, columns))
+
+    def register_catalog(
+        self,
+        name: str,
+        path: Place,
+        *,
+        ra_col: str | None = None,
+        dec_col: str | None = None,
+        neighbor_path: Place | None = None,
+        storage_options: Options | None = None,
+    ) -> None:
+        """Name a HATS catalog for `open` and SQL, in place of any other of that name. `neighbor_path` is its margin."""
+        self._names.registry.register_catalog(
+            name, path, ra_col=ra_col, dec_col=dec_col, neighbor_path=neighbor_path, storage_options=storage_options
+        )
+
+    def register_file(
+        self, name: str, path: Any, *, ra: str | None = None, dec: str | None = None, storage_options: Options | None = None
+    ) -> None:
+        """Name a table, in a file or memory, for `open` and SQL. It is read now; `ra` and `dec` are required."""
+        registry = self._names.registry
+        if not (ra and dec):
+            raise ValidationError("register_file() needs ra= and dec=: the names of the position columns.")
+        registry.add(name, registry.read_table(path, ra=ra, dec=dec, name=name, storage_options=storage_options))
+
+    def list_catalogs(self) -> list[CatalogInfo]:
+        """The catalogs that have been named, and those found by walking the roots."""
+        return self._names.registry.list_catalogs()
+
+    def status(self) -> ConnectionStatus:
+        """Starts no workers, and answers after `close` too."""
+        engine = self._running
+        return ConnectionStatus(
+            state="closed" if self._closed else "active" if engine.started else "idle",
+            workers=engine.settings.workers,
+            engine="dask",
+            queries_executed=self._queries,
+            catalogs_open=self._known.registry.opened,
+            dashboard_link=None if self._closed else engine.dashboard_link(),
+        )
 
     def register_moc(self, name: str, moc: Any) -> None:
         """Name a region for `in_region` and `IN_MOC`: a `mocpy.MOC`, a MOC file, or a catalog's footprint."""
@@ -101,6 +190,12 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        return f"<Connection, {'closed' if self._closed else 'open'}: {self._known.registry!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Connection cannot be pickled or copied. Make one in each process, and open catalogs there.")
+
     def _check_open(self) -> None:
         if self._closed:
             raise ConnectionClosedError("This connection is closed.", "Make a new one, and open the catalogs again.")
@@ -116,11 +211,13 @@ class Connection:
         return self._running
 
     def _query(self, relation: Relation) -> Query:
-        return Query(self, relation, self._cone)
+        self._check_open()
+        return Query(self, up_to_date(relation), self._cone)
 
     def _shows_progress(self, progress: Progress) -> bool:
         progress = self._progress if progress is None else progress
         return sys.stderr.isatty() or "ipykernel" in sys.modules if progress == "auto" else bool(progress)
 
     def _run(self, plan: Node, progress: Progress) -> Generator[pa.Table, None, None]:
+        self._queries += 1
         return self._engine.rows(plan, progress=self._shows_progress(progress))

@@ -1,54 +1,101 @@
 """The default connection, which the module-level functions share."""
 
 import atexit
+import inspect
+import os
+import threading
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from acid.api.connection import Connection
+from acid.api.connection import Connection, checked_progress
 from acid.api.query import Progress
+from acid.catalog.locations import Options
+from acid.errors import ConfigError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _connection: Connection | None = None
 _progress: Progress = "auto"
+_lock = threading.RLock()
 
 
 def connection() -> Connection:
-    if _connection is None:
-        init()
-    assert _connection
-    return _connection
+    with _lock:
+        if not is_initialized():
+            init()
+        assert _connection
+        return _connection
 
 
-def init(source: Any = None, **settings: Any) -> None:
-    """Fix the default connection's settings before its first use."""
+def init(
+    source: Any = None,
+    *,
+    workers: int | str = "auto",
+    threads: int | None = None,
+    mem_per_worker_gb: float | None = None,
+    inmem_row_limit: int | None = None,
+    tmpdir: str | os.PathLike[str] | None = None,
+    workers_jemalloc_conf: str | None = None,
+    cluster: Any = None,
+    storage_options: Options | None = None,
+    config: str | os.PathLike[str] | None = None,
+    reuse_existing: bool = False,
+) -> None:
+    """Fix the default connection's settings before its first use; they are those of `Connection`.
+
+    If it exists with other settings this is an error, or with `reuse_existing` a warning.
+    """
     global _connection
-    shutdown()
-    _connection = Connection(source, progress=_progress, **settings)
+    wanted = Connection(
+        source,
+        workers=workers,
+        threads=threads,
+        mem_per_worker_gb=mem_per_worker_gb,
+        inmem_row_limit=inmem_row_limit,
+        tmpdir=tmpdir,
+        workers_jemalloc_conf=workers_jemalloc_conf,
+        cluster=cluster,
+        storage_options=storage_options,
+        config=config,
+        progress=_progress,
+    )
+    with _lock:
+        if not (_connection and is_initialized()):
+            _connection = wanted
+            return
+        existing = _connection._made_with
+    if differing := ", ".join(key for key, value in wanted._made_with.items() if value != existing[key]):
+        problem = f"acid is already initialized, with different settings for: {differing}."
+        if not reuse_existing:
+            raise ConfigError(problem, "Call acid.shutdown() first, or pass reuse_existing=True to keep it as it is.")
+        warnings.warn(f"{problem} The new arguments are ignored.", stacklevel=2)
 
 
-def configure(*, progress: Progress) -> None:
+def configure(*, progress: Progress = None) -> None:
     """Show progress bars always, never, or with "auto" on a terminal and in Jupyter."""
     global _progress
-    _progress = progress
+    if progress is not None:
+        _progress = checked_progress(progress)
     if _connection:
-        _connection._progress = progress
+        _connection._progress = _progress
 
 
 @atexit.register
 def shutdown() -> None:
     """Close the default connection, if there is one. The next call makes another."""
     global _connection
-    if _connection:
-        _connection.close()
-    _connection = None
+    with _lock:
+        closing, _connection = _connection, None
+    if closing:
+        closing.close()
 
 
 def is_initialized() -> bool:
     """Whether the default connection exists."""
-    return _connection is not None
+    return _connection is not None and not _connection._closed
 
 
 def on_default(method: Callable[Concatenate[Any, P], T], owner: Callable[[], Any] = connection) -> Callable[P, T]:
@@ -56,6 +103,8 @@ def on_default(method: Callable[Concatenate[Any, P], T], owner: Callable[[], Any
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return method(owner(), *args, **kwargs)
 
+    signature = inspect.signature(method)
+    vars(call)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
     return call
 
 
@@ -63,3 +112,7 @@ open = on_default(Connection.open)
 in_cone = on_default(Connection.in_cone)
 register_moc = on_default(Connection.register_moc)
 register_function = on_default(Connection.register_function)
+register_catalog = on_default(Connection.register_catalog)
+register_file = on_default(Connection.register_file)
+list_catalogs = on_default(Connection.list_catalogs)
+status = on_default(Connection.status)

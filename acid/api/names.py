@@ -1,16 +1,16 @@
 """The names that a connection knows: catalogs, regions and functions."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mocpy import MOC
 from upath import UPath
 
 from acid.api.user_functions import DECORATED, Sampler, UserFunction
-from acid.catalog import mocs
-from acid.catalog.hats_source import is_hats
-from acid.catalog.registry import Registry, default_alias
+from acid.catalog import locations, mocs
+from acid.catalog.hats_source import HatsSource
+from acid.catalog.registry import Registry, Unknown, default_alias
 from acid.catalog.sources import Source
 from acid.errors import RegistryError, ValidationError, match_name, suggest
 from acid.plan import verbs
@@ -25,25 +25,39 @@ class ConnectionNames:
         self.sample = sample
         self.regions: dict[str, Region] = {}
         self.functions: dict[str, UserFunction] = {}
-        self._footprints: dict[Source, Region] = {}
+        self._footprints: WeakKeyDictionary[Source, Region] = WeakKeyDictionary()
 
     def table(self, name: str) -> Relation:
-        return verbs.scan(self.registry.find(name), name)
+        source = self.registry.find(name)
+        return verbs.scan(source, default_alias(source.name) if "/" in name else name)
 
     def region(self, name: str) -> Region:
         """A registered MOC, or else the footprint of the catalog of that name."""
-        if found := match_name(name, self.regions):
+        if found := match_name(name, self._moc_names()):
+            if found not in self.regions:
+                self.regions[found] = self._region_at(self.registry.mocs[found], found)
             return self.regions[found]
         try:
-            return self.footprint(self.registry.find(name))
-        except RegistryError as error:
-            hint = suggest(name, self.regions, "registered MOCs") if self.regions else error.hint
+            source = self.registry.find(name)
+        except Unknown as error:
+            hint = suggest(name, self._moc_names(), "registered MOCs") if self._moc_names() else error.hint
             raise RegistryError(
-                f"{name!r} is neither a registered MOC nor a catalog.",
+                f"{locations.redact(name)!r} is neither a registered MOC nor a catalog.",
                 f"{hint or ''} Add one with register_moc().".strip(),
-            ) from error
+            ) from None
+        return self.footprint(source)
+
+    def _moc_names(self) -> list[str]:
+        return list(self.regions | self.registry.mocs)
+
+    def _region_at(self, path: UPath, name: str | None) -> Region:
+        """A MOC file, or the footprint of a catalog."""
+        if mocs.is_moc_file(path):
+            return mocs.from_file(name or path.name, path)
+        return self.footprint(self.registry.find(path))
 
     def footprint(self, source: Source) -> Region:
+        source = source.current() if isinstance(source, HatsSource) else source
         if source not in self._footprints:
             self._footprints[source] = Moc(default_alias(source.name), source.footprint())
         return self._footprints[source]
@@ -52,14 +66,16 @@ class ConnectionNames:
         """From a `mocpy.MOC`, a MOC file, or a name."""
         if isinstance(given, MOC):
             return mocs.from_mocpy(name or "MOC", given)
-        if not isinstance(given, str | os.PathLike | UPath):
+        if not isinstance(given, locations.PLACES):
             raise ValidationError(
                 f"A region is a name, a MOC file, a mocpy.MOC or a catalog, not {type(given).__name__}."
             )
-        path = UPath(given).expanduser()
-        if not match_name(str(given), self.regions) and path.is_file() and not is_hats(path):
-            return mocs.from_file(name or path.name, path)
-        return self.region(str(given))
+        path = self.registry.locate(given)
+        if isinstance(given, str) and not locations.is_path(given):
+            named = match_name(given, self._moc_names()) or given in self.registry.entries
+            if named or not mocs.is_moc_file(path):
+                return self.region(given)
+        return self._region_at(path, name)
 
     def function_names(self) -> Sequence[str]:
         return list(DECORATED | self.functions)

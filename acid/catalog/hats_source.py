@@ -1,35 +1,29 @@
 """A HATS catalog or collection, read through `hats`."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import Any
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
-from hats.catalog import CatalogCollection, CatalogType, PartitionInfo, TableProperties
-from hats.catalog.dataset.collection_properties import CollectionProperties
+from hats.catalog import CatalogType, TableProperties
 from hats.io import file_io, paths
-from hats.io.parquet_metadata import pick_metadata_schema_file
 from upath import UPath
 
-from acid.catalog import storage
-from acid.catalog.sources import HEALPIX_29, HealpixColumn, Margin, Position, TiledSource, Tiles
+from acid.catalog import locations, storage
+from acid.catalog.hats_files import PROPERTIES, HatsFiles, NotHats, has_rows, reading
+from acid.catalog.sources import HEALPIX_29, HealpixColumn, Margin, Position, TiledSource
 from acid.errors import RegistryError, match_name, suggest
 from acid.sky import ranges
 from acid.sky.ranges import MAX_ORDER, Ranges
 
-_PARTITION_COLUMNS = {prefix + name for prefix in ("", "margin_") for name in ("Norder", "Dir", "Npix")}
-_WITH_ROWS = (CatalogType.OBJECT, CatalogType.SOURCE, CatalogType.ASSOCIATION, CatalogType.MAP)
 _USUAL_TILE_ROWS = 500_000
 
 
 def is_hats(path: UPath) -> bool:
-    return any((path / name).is_file() for name in ("collection.properties", "hats.properties", "properties"))
+    return any((path / name).is_file() for name in PROPERTIES)
 
 
 class HatsSource(TiledSource):
@@ -39,23 +33,49 @@ class HatsSource(TiledSource):
         self, path: UPath, *, ra: str | None = None, dec: str | None = None, margin: UPath | None = None
     ) -> None:
         self.path = path
-        self.name = path.name
-        self._given_margin = margin
-        with _reading(path):
-            self._collection = _collection_at(path)
-            root = _member(path, self._collection.hats_primary_table_url) if self._collection else path
-            self.properties = properties = TableProperties.read_from_dir(root)
-            self._check_kind()
-            self.tiles = _read_tiles(root, properties)
-            self.schema = _read_schema(self.tiles)
+        self.name = path.name or "catalog"
+        self._given_position, self._given_margin = (ra, dec), margin
+        self._files = [HatsFiles(path)]
+        self._collection = self._files[0].collection()
+        if self._collection:
+            try:
+                self._files.append(HatsFiles(self._member(self._collection.hats_primary_table_url)))
+            except NotHats as error:
+                raise RegistryError(f"The collection {self.name!r} lacks its catalog. {error.message}") from None
+        self.properties = properties = self._files[-1].properties()
+        self._check_kind()
+        self.tiles = self._files[-1].tiles(properties.npix_suffix)
+        self.schema = self._files[-1].schema(self.tiles)
         self.rows = properties.total_rows or _USUAL_TILE_ROWS * len(self.tiles.sky)
         self.disk_bytes = properties.hats_estsize and properties.hats_estsize * 1024
         self.position = self._position(ra, dec)
         self.healpix = self._healpix()
+        self._margins: dict[UPath, tuple[HatsFiles | None, Margin | None]] = {}
+        self._remote_siblings: list[str] | None = None
+        self._successor: HatsSource | None = None
+
+    def is_current(self) -> bool:
+        return all(files.is_current() for files in self._files)
+
+    def current(self) -> "HatsSource":
+        """This catalog as it is now, for a query that was built on it earlier."""
+        if self.is_current():
+            return self
+        if not (self._successor and self._successor.is_current()):
+            ra, dec = self._given_position
+            self._successor = HatsSource(self.path, ra=ra, dec=dec, margin=self._given_margin)
+        if not self._successor.schema.equals(self.schema) or self._successor.position != self.position:
+            raise RegistryError(
+                f"{locations.printable(self.path)} has other columns than when it was opened.", "Open it again."
+            )
+        return self._successor
+
+    def _member(self, name: str) -> UPath:
+        return locations.locate(name, base=self.path)
 
     def _check_kind(self) -> None:
         properties = self.properties
-        if properties.catalog_type not in _WITH_ROWS or properties.contains_leaf_files is False:
+        if not has_rows(properties):
             raise RegistryError(
                 f"{self.name!r} is a HATS {properties.catalog_type.value} table, with no rows of its own to query.",
                 f"Open the catalog that it belongs to ({properties.primary_catalog}).",
@@ -90,7 +110,12 @@ class HatsSource(TiledSource):
     def footprint(self) -> Ranges:
         """From the point map, or else the pixels."""
         point_map = paths.get_point_map_file_pointer(self.tiles.root)
-        with _reading(self.path):
+        with reading(point_map), tempfile.TemporaryDirectory(prefix="acid-") as directory:
+            if not storage.is_local(point_map):
+                copy = Path(directory, point_map.name)
+                with suppress(FileNotFoundError, PermissionError):  # S3 may refuse to say that a file is missing
+                    copy.write_bytes(storage.read_bytes(point_map))
+                point_map = copy
             if not point_map.exists():
                 return ranges.union(self.sky)
             counts = file_io.read_fits_image(point_map)
@@ -99,31 +124,45 @@ class HatsSource(TiledSource):
         return edges.reshape(-1, 2) << ranges.shift(order)
 
     def margins(self) -> list[Margin]:
-        return self._margins
-
-    @cached_property
-    def _margins(self) -> list[Margin]:
-        if self._given_margin is not None:
-            return [_read_margin(self._given_margin)]
-        found = []
+        known, self._margins = self._margins, {}
         for path in self._margin_paths():
-            with suppress(RegistryError):  # a cache is only a fast path, and partial copies often lack it
-                found.append(_read_margin(path))
-        return sorted(found, key=lambda margin: margin.radius)
+            files, margin = known.get(path, (None, None))
+            try:
+                # A remote margin that was missing is not asked for at every query.
+                if not (files.is_current() if files else path in known and not storage.is_local(path)):
+                    files = HatsFiles(path)
+                    margin = self._margin(files)
+            except RegistryError as error:  # a cache is only a fast path, and partial copies often lack it
+                if self._given_margin is not None:
+                    raise RegistryError(f"The neighbor_path of {self.name!r} is wrong. {error.message}") from None
+                files, margin = None, None
+            self._margins[path] = files, margin
+        return sorted((margin for _, margin in self._margins.values() if margin), key=lambda margin: margin.radius)
 
-    def _margin_paths(self) -> Iterator[UPath]:
+    def _margin_paths(self) -> list[UPath]:
+        if self._given_margin is not None:
+            return [self._given_margin]
         if self._collection:
-            yield from (_member(self.path, name) for name in self._collection.all_margins or ())
-            return
-        siblings = [self.path.parent / f"{self.name}_margin"]
-        if storage.is_local(self.path):
+            return [self._member(name) for name in self._collection.all_margins or ()]
+        names = self._remote_siblings or [f"{self.name}_margin"]
+        if self._remote_siblings is None and self.path.protocol not in locations.HTTP:
             with suppress(OSError):
-                siblings = sorted(self.path.parent.iterdir())
-        for path in siblings:
-            if path != self.path and (path.name.startswith(self.name) or "margin" in path.name):
-                with suppress(RegistryError), _reading(path):
-                    if self._owns(path.name, TableProperties.read_from_dir(path)):
-                        yield path
+                names = storage.names_in(self.path.parent)
+            self._remote_siblings = None if storage.is_local(self.path) else names
+        alike = [name for name in names if name != self.name and (name.startswith(self.name) or "margin" in name)]
+        return [self.path.parent / name for name in alike]
+
+    def _margin(self, files: HatsFiles) -> Margin | None:
+        """None for a sibling directory that is something else."""
+        sibling = self._given_margin is None and not self._collection
+        if sibling and (files.collection() or not self._owns(files.root.name, files.properties())):
+            return None
+        properties = files.properties()
+        if properties.margin_threshold is None:
+            raise RegistryError(f"{locations.printable(files.root)} is not a margin cache.")
+        tiles = files.tiles(properties.npix_suffix)
+        columns = frozenset(files.schema(tiles).names if len(tiles.sky) else ())
+        return Margin(files.root.name, properties.margin_threshold, tiles, columns, properties.total_rows or 0)
 
     def _owns(self, directory: str, margin: TableProperties) -> bool:
         """Whether a sibling directory is this catalog's margin, and not older than the catalog."""
@@ -137,10 +176,10 @@ class HatsSource(TiledSource):
         indexes = (self._collection and self._collection.all_indexes) or {}
         if column not in indexes:
             return None
-        dataset = _member(self.path, indexes[column]) / "dataset"
-        if not (dataset / "_metadata").exists():
-            return None
-        with _reading(dataset):
+        dataset = self._member(indexes[column]) / "dataset"
+        with reading(dataset):
+            if not (dataset / "_metadata").exists():
+                return None
             files = None if storage.is_local(dataset) else dataset.fs
             index = ds.parquet_dataset((dataset / "_metadata").path, filesystem=files)
             by_pixel = {"Norder", "Npix"} <= set(index.schema.names)
@@ -151,51 +190,3 @@ class HatsSource(TiledSource):
             )
         pixels = hits.columns if by_pixel else (MAX_ORDER, hits[0])
         return ranges.union(ranges.of_pixels(*pixels))
-
-
-@contextmanager
-def _reading(path: UPath) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # hats warns about optional files
-            yield
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise RegistryError(f"Cannot read the HATS catalog at {storage.printable(path)}: {error}") from error
-
-
-def _collection_at(path: UPath) -> Any:
-    return CollectionProperties.read_from_dir(path) if (path / "collection.properties").exists() else None
-
-
-def _member(collection: UPath, name: str) -> UPath:
-    return CatalogCollection.resolve_inner_path(collection, name)
-
-
-def _read_tiles(root: UPath, properties: TableProperties) -> Tiles:
-    pixels = PartitionInfo.read_from_dir(root).get_healpix_pixels()
-    sky = np.unique(ranges.of_pixels([p.order for p in pixels], [p.pixel for p in pixels]), axis=0)
-    if (sky[1:, 0] < sky[:-1, 1]).any():
-        raise ValueError("its pixels overlap")
-    return Tiles(root, properties.npix_suffix, sky)
-
-
-def _read_schema(tiles: Tiles) -> pa.Schema:
-    """From `_common_metadata`, else a leaf; `_metadata`, which can be huge, comes last."""
-    common = paths.get_common_metadata_pointer(tiles.root)
-    if len(tiles.sky) and not common.exists():
-        schema = storage.open_parquet(tiles.root, storage.files_of(tiles.root, tiles.path(0))[0]).schema_arrow
-    elif file := pick_metadata_schema_file(tiles.root):
-        with file.open("rb") as stream:
-            schema = pq.read_schema(stream)
-    else:
-        raise ValueError("it has neither a schema file nor any rows")
-    return pa.schema([field for field in schema if field.name not in _PARTITION_COLUMNS], schema.metadata)
-
-
-def _read_margin(path: UPath) -> Margin:
-    with _reading(path):
-        properties = TableProperties.read_from_dir(path)
-        if properties.margin_threshold is None:
-            raise ValueError("it is not a margin cache")
-        tiles = _read_tiles(path, properties)
-        columns = frozenset(_read_schema(tiles).names if len(tiles.sky) else ())
-    return Margin(path.name, properties.margin_threshold, tiles, columns, properties.total_rows or 0)

@@ -11,21 +11,23 @@ from acid.errors import RegistryError
 from acid.sky import ranges
 from acid.sky.regions import Moc
 
+_TEXT_FORMATS = {".json": "json", ".txt": "ascii", ".ascii": "ascii"}
+
 
 def from_mocpy(name: str, moc: MOC) -> Moc:
     return Moc(name, ranges.union(np.asarray(moc.to_depth29_ranges, np.int64).reshape(-1, 2)))
 
 
+def is_moc_file(path: UPath) -> bool:
+    """As against a catalog's directory."""
+    return path.suffix.lower() in (".fits", ".fit", ".moc", *_TEXT_FORMATS) or (storage.is_local(path) and path.is_file())
+
+
 def from_file(name: str, path: UPath) -> Moc:
     """FITS, or the JSON or ASCII form if the suffix says so."""
     try:
-        if path.suffix.lower() in (".json", ".txt", ".ascii"):
-            moc = MOC.from_string(
-                path.read_text("utf-8-sig"), format="json" if path.suffix.lower() == ".json" else "ascii"
-            )
-        else:
-            with path.open("rb") as stream:
-                moc = MOC.from_fits(io.BytesIO(stream.read()))
+        data, form = storage.read_bytes(path), _TEXT_FORMATS.get(path.suffix.lower())
+        moc = MOC.from_string(data.decode("utf-8-sig"), format=form) if form else MOC.from_fits(io.BytesIO(data))
     except (OSError, ValueError) as error:
         raise RegistryError(f"Cannot read {storage.printable(path)} as a MOC: {error}") from None
     return from_mocpy(name, moc)

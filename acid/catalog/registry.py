@@ -1,13 +1,22 @@
-"""Finding catalogs by name."""
+"""Finding catalogs by name: among those registered, then under each root in turn."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
 
 from upath import UPath
 
-from acid.catalog.hats_source import HatsSource, is_hats
-from acid.catalog.sources import Source
-from acid.errors import RegistryError, match_name, suggest
+from acid.catalog import listings, locations, storage, targets
+from acid.catalog.hats_files import NotHats, is_catalog, reading
+from acid.catalog.hats_source import HatsSource
+from acid.catalog.listings import Entry
+from acid.catalog.locations import Options, Place
+from acid.catalog.sources import Source, TableSource
+from acid.errors import ConfigError, RegistryError, match_name, suggest
 
 _ALIAS_LENGTH = 16
 
@@ -16,24 +25,209 @@ def default_alias(name: str) -> str:
     return re.sub("[^a-z0-9]", "_", name.lower())[:_ALIAS_LENGTH]
 
 
+class Unknown(RegistryError):
+    """No catalog has the name."""
+
+
+@dataclass(frozen=True)
+class CatalogInfo:
+    """A catalog that a connection can see."""
+
+    name: str
+    margins_arcsec: list[float]
+    root: str  # the directory that holds it
+    shadowed: bool  # its name finds an earlier catalog, so only its path opens it
+
+
 class Registry:
-    def __init__(self, roots: Sequence[str]) -> None:
-        self._roots = [UPath(root).expanduser().absolute() for root in roots]
-        self._opened: dict[str, Source] = {}
+    """Catalog names. `source` is a directory, a YAML file, a dict of that shape, a Registry, or a list of those."""
 
-    def add(self, name: str, source: Source) -> None:
-        self._opened[name] = source
+    def __init__(self, source: Any = None, *, storage_options: Options | None = None) -> None:
+        if not isinstance(storage_options, Mapping | None):
+            raise ConfigError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
+        self.storage_options = dict(storage_options or {})
+        self.roots: list[UPath] = []
+        self.entries: dict[str, Entry | TableSource] = {}
+        self.mocs: dict[str, UPath] = {}
+        self._opened: dict[Entry, HatsSource] = {}
+        self._aliases: dict[str, set[Entry]] = {}
+        for part in source if isinstance(source, list | tuple) else [] if source is None else [source]:
+            self._include(part)
 
-    def find(self, name: str) -> Source:
-        if name not in self._opened:
-            self._opened[name] = HatsSource(self._locate(name))
-        return self._opened[name]
+    def _include(self, source: Any) -> None:
+        entries: Mapping[str, Entry | TableSource]
+        if isinstance(source, Registry):
+            self.roots += source.roots
+            self.storage_options = source.storage_options | self.storage_options
+            entries, mocs = source.entries, source.mocs
+        elif isinstance(source, Mapping):
+            entries, mocs = listings.parse(source, self.storage_options)
+        elif not isinstance(source, locations.PLACES):
+            raise ConfigError(
+                f"A source is a directory, a YAML file, a dict, a Registry or a list, not {type(source).__name__}."
+            )
+        elif listings.is_listing(path := self.locate(source)):
+            entries, mocs = listings.read(path, self.storage_options)
+        else:
+            if locations.is_local(path) and not (path.is_dir() and os.access(path.path, os.R_OK | os.X_OK)):
+                problem = "is not a readable directory" if os.path.exists(path.path) else "does not exist"
+                raise RegistryError(f"The source {path} {problem}.", "Give a directory of catalogs, or a YAML file.")
+            self.roots += [] if path in self.roots else [path]
+            return
+        self.entries, self.mocs = {**entries, **self.entries}, {**mocs, **self.mocs}
 
-    def _locate(self, name: str) -> UPath:
-        for path in [*(root / name for root in self._roots), UPath(name).expanduser().absolute()]:
-            if is_hats(path):
-                return path
-        known = {path.name: path for root in reversed(self._roots) for path in root.iterdir() if is_hats(path)}
+    def __repr__(self) -> str:
+        return f"<Registry of roots {[locations.printable(root) for root in self.roots]} and {list(self.entries)}>"
+
+    def contents(self) -> tuple[Any, ...]:
+        """Equal for registries that find the same catalogs."""
+        return list(self.roots), dict(self.entries), dict(self.mocs)
+
+    @property
+    def opened(self) -> int:
+        return len(self._opened) + sum(isinstance(entry, TableSource) for entry in self.entries.values())
+
+    def locate(self, place: Place, storage_options: Options | None = None) -> UPath:
+        return locations.locate(place, {**self.storage_options, **(storage_options or {})})
+
+    def register_catalog(
+        self,
+        name: str,
+        path: Place,
+        *,
+        ra_col: str | None = None,
+        dec_col: str | None = None,
+        neighbor_path: Place | None = None,
+        storage_options: Options | None = None,
+    ) -> None:
+        """Name a catalog, in place of any other of that name. A path that does not open changes nothing."""
+        fields = {"path": path, "ra_col": ra_col, "dec_col": dec_col, "neighbor_path": neighbor_path}
+        entry = Entry.of(fields, {**self.storage_options, **(storage_options or {})})
+        self._opened.pop(entry, None)
+        self._open(entry)
+        self.add(name, entry)
+
+    def add(self, name: str, entry: Entry | TableSource) -> None:
+        if not isinstance(name, str) or not name or locations.is_path(name):
+            raise RegistryError(
+                f"{locations.redact(str(name))!r} cannot name a catalog.", "Give a plain name first, then the path."
+            )
+        self.entries[name] = entry
+
+    def remember(self, alias: str, source: Source, *, chosen: bool) -> None:
+        """Let an opened catalog's alias find it, where nothing else has that name. A chosen alias is its alone."""
+        entries = {entry for entry, opened in self._opened.items() if opened is source}
+        self._aliases[alias] = entries if chosen and entries else entries | self._aliases.get(alias, set())
+
+    def find(
+        self, name: Place, *, ra: str | None = None, dec: str | None = None, storage_options: Options | None = None
+    ) -> Source:
+        """By path or URL, registered name, directory under a root, relative path or alias, in that order."""
+
+        def attempt(entry: Entry | TableSource) -> Source:
+            if isinstance(entry, TableSource):
+                return targets.open_targets(entry.table, ra=ra, dec=dec, name=entry.name) if ra or dec else entry
+            listed = entry in self.entries.values()
+            return self._open(replace(entry, ra=ra or entry.ra, dec=dec or entry.dec), listed=listed)
+
+        if not isinstance(name, str) or not name or locations.is_path(name):
+            return attempt(Entry(self.locate(name, storage_options)))
+        if name in self.entries:
+            return attempt(self.entries[name])
+        denied = None
+        for path in self._places(name):
+            try:
+                return attempt(Entry(path))
+            except NotHats as error:
+                denied = denied or (error if error.denied else None)
+        if denied:
+            raise denied
+        return attempt(self._by_another_name(name))
+
+    def _places(self, name: str) -> Iterator[UPath]:
+        if ".." not in name.split("/"):
+            yield from (root / name for root in self.roots)
+        yield from (root for root in self.roots if root.name == name)
+        yield self.locate(name)
+
+    def _by_another_name(self, name: str) -> Entry | TableSource:
+        """In another case, or as an alias."""
+        in_roots = {path.name: Entry(path) for root in reversed(self.roots) for path in self._quick_look(root)}
+        known = in_roots | self.entries
         if found := match_name(name, known):
             return known[found]
-        raise RegistryError(f"There is no catalog named {name!r}.", suggest(name, known, "catalogs"))
+        aliased = self._aliases.get(match_name(name, self._aliases) or "")
+        aliased = aliased or {entry for other, entry in in_roots.items() if default_alias(other) == name}
+        if len(places := sorted({locations.printable(entry.path) for entry in aliased})) > 1:
+            raise RegistryError(f"{name!r} could be {' or '.join(places)}.", "Name one with register_catalog().")
+        if not aliased:
+            raise Unknown(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name, [*known]))
+        return next(iter(aliased))
+
+    def _hint(self, name: str, known: list[str]) -> str:
+        if targets.is_target_list(name):
+            return "SQL sees a file once it has a name: register_file(name, path, ra=..., dec=...)."
+        if not known and not self.roots:
+            return "Say where catalogs are, with acid.init(directory) or ACID_PATH, or give the catalog's path."
+        searched = f" Looked in {', '.join(map(locations.printable, self.roots))}." if self.roots else ""
+        return suggest(name, known, "catalogs") + searched
+
+    def _open(self, entry: Entry, *, listed: bool = True) -> Source:
+        """Only an entry that the user listed may be a table file."""
+        if entry in self._opened and self._opened[entry].is_current():
+            return self._opened[entry]
+        self._opened.pop(entry, None)
+        if listed and self.is_table(entry.path):
+            return targets.open_targets(entry.path, ra=entry.ra, dec=entry.dec)
+        self._opened[entry] = HatsSource(entry.path, ra=entry.ra, dec=entry.dec, margin=entry.margin)
+        return self._opened[entry]
+
+    def is_table(self, given: Any) -> bool:
+        """A table in memory or in a file, as against a HATS directory whose name only looks like a file's."""
+        if not isinstance(given, locations.PLACES):
+            return targets.is_target_list(given)
+        path = self.locate(given)
+        return targets.is_target_list(path) and not any(
+            locations.is_local(place) and place.is_dir() for place in (path, *(root / path.name for root in self.roots))
+        )
+
+    def read_table(
+        self,
+        given: Any,
+        *,
+        ra: str | None,
+        dec: str | None,
+        name: str | None = None,
+        storage_options: Options | None = None,
+    ) -> TableSource:
+        given = self.locate(given, storage_options) if isinstance(given, locations.PLACES) else given
+        return targets.open_targets(given, ra=ra, dec=dec, name=name)
+
+    def _quick_look(self, root: UPath) -> list[UPath]:
+        """The catalogs under a local root. A remote one is not walked unasked."""
+        with suppress(OSError):
+            return [path for path in sorted(root.iterdir()) if is_catalog(path)] if locations.is_local(root) else []
+        return []
+
+    def list_catalogs(self) -> list[CatalogInfo]:
+        """The registered catalogs, then those under each root. Margins and indexes are not catalogs."""
+        first = dict(self.entries)
+        found = [self._about(name, entry) for name, entry in first.items()]
+        for root in self.roots:
+            with reading(root):
+                paths = [root] if is_catalog(root) else [root / name for name in storage.names_in(root)]
+                paths = list(compress(paths, storage.each(root, is_catalog, paths)))
+            paths = [path for path in paths if getattr(first.get(path.name), "path", None) != path]
+            for path, info in zip(paths, storage.each(root, lambda p: self._about(p.name, Entry(p)), paths), strict=True):
+                found.append(replace(info, shadowed=path.name in first))
+                first.setdefault(path.name, Entry(path))
+        return found
+
+    def _about(self, name: str, entry: Entry | TableSource) -> CatalogInfo:
+        if isinstance(entry, TableSource):
+            return CatalogInfo(name, [], "", False)
+        radii = []
+        with suppress(RegistryError):  # one damaged catalog does not hide the rest; opening it says what is wrong
+            source = HatsSource(entry.path, ra=entry.ra, dec=entry.dec, margin=entry.margin)
+            radii = [margin.radius for margin in source.margins()]
+        return CatalogInfo(name, radii, locations.printable(entry.path.parent), False)

@@ -1,21 +1,42 @@
-"""Opening a catalog's Parquet files, on a worker."""
+"""Reading a catalog's files, on disk or remote."""
 
 import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+from acid.catalog import remote
+from acid.catalog.locations import is_local as is_local
+from acid.catalog.locations import printable as printable
 
-def is_local(root: UPath) -> bool:
-    return root.protocol in ("", "file", "local")
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WAITERS = ThreadPoolExecutor(8, "acid-remote")  # they last, since each may hold an SSH connection
+
+
+def each(root: UPath, read: Callable[[T], R], items: Iterable[T]) -> Iterable[R]:
+    """`map`, but side by side under a remote root, where most of the time is spent waiting. Does not nest."""
+    return map(read, items) if is_local(root) else _WAITERS.map(read, items)
+
+
+def read_bytes(path: UPath) -> bytes:
+    return path.read_bytes() if is_local(path) else remote.read(path)
+
+
+def names_in(directory: UPath) -> list[str]:
+    return sorted(os.listdir(directory.path) if is_local(directory) else remote.names_in(directory))
 
 
 def files_of(root: UPath, path: str) -> list[str]:
     """A pixel's files, relative to `root`: itself, or those in it when it ends in a slash."""
     if not path.endswith("/"):
         return [path]
-    names = sorted(file.name for file in (root / path).iterdir() if not file.name.startswith((".", "_")))
+    names = [name for name in names_in(root / path) if not name.startswith((".", "_"))]
     if not names:
         raise FileNotFoundError("the directory holds no files")
     return [path + name for name in names]
@@ -29,12 +50,34 @@ def local_size(root: UPath, path: str) -> int:
         return 0
 
 
-def open_parquet(root: UPath, path: str) -> pq.ParquetFile:
-    if is_local(root):
-        return pq.ParquetFile(pa.memory_map(os.path.join(root.path, path)), pre_buffer=False)
-    return pq.ParquetFile((root / path).open("rb"))
+class _RemoteBytes(pa.PythonFile):
+    def __init__(self, path: UPath) -> None:
+        self.file = remote.RangeFile(path)
+        super().__init__(self.file, "r")
 
 
-def printable(root: UPath, path: str = "") -> str:
-    """A location as messages show it."""
-    return str(root / path)
+def open_bytes(root: UPath, path: str) -> pa.NativeFile:
+    """For random access. A remote file fetches just what is read, so `prefetch` before many reads."""
+    return pa.memory_map(os.path.join(root.path, path)) if is_local(root) else _RemoteBytes(root / path)
+
+
+def prefetch(data: pa.NativeFile, metadata: pq.FileMetaData, groups: Sequence[int], columns: Sequence[int]) -> None:
+    """Fetch these column chunks of a remote file together, in place of the last ones. Free on a local file."""
+    if isinstance(data, _RemoteBytes):
+        chunks = [group.column(column) for group in map(metadata.row_group, groups) for column in columns]
+        starts = [min(filter(None, (c.dictionary_page_offset, c.data_page_offset)), default=0) for c in chunks]
+        data.file.prefetch([(start, start + c.total_compressed_size) for start, c in zip(starts, chunks, strict=True)])
+
+
+class Parquet(pq.ParquetFile):
+    def __init__(self, data: pa.NativeFile) -> None:
+        # Arrow's own pre-buffering would make its requests one at a time, under the lock of a Python file.
+        super().__init__(data, pre_buffer=False)
+        self.data = data
+
+    def prefetch(self, groups: Sequence[int], columns: Sequence[int]) -> None:
+        prefetch(self.data, self.metadata, groups, columns)
+
+
+def open_parquet(root: UPath, path: str) -> Parquet:
+    return Parquet(open_bytes(root, path))
