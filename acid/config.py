@@ -54,7 +54,9 @@ def resolve(config: str | os.PathLike[str] | None = None, **arguments: Any) -> S
         inmem_row_limit=setting("inmem_row_limit", _count) or Settings.inmem_row_limit,
         tmpdir=setting("tmpdir", _directory, "a directory that exists and can be written to"),
         threads=setting("threads", _count),
-        workers_jemalloc_conf=setting("workers_jemalloc_conf", _jemalloc_options, "jemalloc options, such as 'dirty_decay_ms:0,narenas:4'"),
+        workers_jemalloc_conf=setting(
+            "workers_jemalloc_conf", _jemalloc_options, "jemalloc options, such as 'dirty_decay_ms:0,narenas:4'"
+        ),
         cluster=layers.find("cluster", arguments.get("cluster"))[0],
     )
 
@@ -72,7 +74,7 @@ def default_source(config: str | os.PathLike[str] | None = None) -> list[str]:
 class _Layers:
     def __init__(self, config: str | os.PathLike[str] | None) -> None:
         own = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "acid", "acid.conf")
-        named = config or os.environ.get("ACID_CONFIG") or next(filter(os.path.isfile, ["acid.conf", own]), None)
+        named = config or os.environ.get("ACID_CONFIG") or next(filter(os.path.isfile, ["acid.conf", str(own)]), None)
         self._file = Path(named).expanduser().absolute() if named else None
         self._values = _read(self._file) if self._file else {}
 
@@ -94,7 +96,9 @@ def _read(file: Path) -> dict[str, str]:
         raise ConfigError(f"Cannot read the settings in {file}: {getattr(error, 'strerror', error)}") from None
     except configparser.Error as error:  # its own message quotes the line, which may hold a password
         line = getattr(error, "lineno", None) or vars(error)["errors"][0][0]
-        raise ConfigError(f"Cannot read line {line} of {file}.", "Write [acid], then each `key = value` once.") from None
+        raise ConfigError(
+            f"Cannot read line {line} of {file}.", "Write [acid], then each `key = value` once."
+        ) from None
     if others := [section for section in parser.sections() if section != "acid"]:
         raise ConfigError(f"Unknown section [{others[0]}] in {file}.", "The settings go under [acid].")
     values = dict(parser["acid"]) if parser.has_section("acid") else parser.defaults()

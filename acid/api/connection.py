@@ -14,14 +14,14 @@ import pyarrow as pa
 from acid.api import angles
 from acid.api.catalog import Catalog
 from acid.api.names import ConnectionNames
+from acid.api.opened import narrowed, up_to_date
 from acid.api.query import Progress, Query
 from acid.api.sql import Sql
 from acid.api.user_functions import UserFunction
-from acid.api.opened import narrowed, up_to_date
-from acid.config import default_source, resolve
 from acid.catalog.locations import Options, Place
 from acid.catalog.registry import CatalogInfo, Registry, default_alias
 from acid.catalog.sources import Source
+from acid.config import default_source, resolve
 from acid.errors import ConfigError, ConnectionClosedError, ValidationError
 from acid.plan import verbs
 from acid.plan.nodes import Node
@@ -132,7 +132,13 @@ class Connection:
         )
 
     def register_file(
-        self, name: str, path: Any, *, ra: str | None = None, dec: str | None = None, storage_options: Options | None = None
+        self,
+        name: str,
+        path: Any,
+        *,
+        ra: str | None = None,
+        dec: str | None = None,
+        storage_options: Options | None = None,
     ) -> None:
         """Name a table, in a file or memory, for `open` and SQL. It is read now; `ra` and `dec` are required."""
         registry = self._names.registry

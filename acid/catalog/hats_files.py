@@ -178,5 +178,7 @@ def _votable_fields(schema: pa.Schema) -> dict[str, dict[bytes, bytes]]:
     found = {}
     for field in header.iterfind(".//{*}FIELD"):
         about = {b"unit": field.get("unit", ""), b"description": field.findtext("{*}DESCRIPTION", "")}
-        found[field.get("name", "")] = {key: " ".join(text.split()).encode() for key, text in about.items() if text.strip()}
+        found[field.get("name", "")] = {
+            key: " ".join(text.split()).encode() for key, text in about.items() if text.strip()
+        }
     return found

@@ -77,7 +77,7 @@ class HatsSource(TiledSource):
         properties = self.properties
         if not has_rows(properties):
             raise RegistryError(
-                f"{self.name!r} is a HATS {properties.catalog_type.value} table, with no rows of its own to query.",
+                f"{self.name!r} is a HATS {CatalogType(properties.catalog_type).value} table, with no rows of its own to query.",
                 f"Open the catalog that it belongs to ({properties.primary_catalog}).",
             )
         frame = str(getattr(properties, "hats_frame", "equatorial"))

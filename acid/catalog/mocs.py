@@ -20,7 +20,9 @@ def from_mocpy(name: str, moc: MOC) -> Moc:
 
 def is_moc_file(path: UPath) -> bool:
     """As against a catalog's directory."""
-    return path.suffix.lower() in (".fits", ".fit", ".moc", *_TEXT_FORMATS) or (storage.is_local(path) and path.is_file())
+    return path.suffix.lower() in (".fits", ".fit", ".moc", *_TEXT_FORMATS) or (
+        storage.is_local(path) and path.is_file()
+    )
 
 
 def from_file(name: str, path: UPath) -> Moc:

@@ -139,7 +139,9 @@ def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
 
 def names_in(directory: UPath) -> set[str]:
     if directory.protocol not in HTTP:
-        return {name.rstrip("/").rpartition("/")[2] for name in _attempt(directory, lambda f: f.ls(directory.path, False))}
+        return {
+            name.rstrip("/").rpartition("/")[2] for name in _attempt(directory, lambda f: f.ls(directory.path, False))
+        }
     url = directory.path.rstrip("/") + "/"
     try:
         _attempt(directory, lambda files: sync(files.loop, _get, files, url, None))
@@ -207,7 +209,9 @@ class RangeFile(io.RawIOBase):
         path, (start, stop) = self._path, span
         if path.protocol in HTTP:
             return _http(path, f"{start}-{stop - 1}")
-        return _Part(start, _attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop)), self._tail.size)
+        return _Part(
+            start, _attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop)), self._tail.size
+        )
 
     def read(self, count: int = -1) -> bytes:
         start, size = self._at, self._tail.size

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-import paramiko  # type: ignore[import-untyped]
+import paramiko
 
 _CONNECT_SECONDS = 30
 

@@ -1,6 +1,7 @@
 """Reading a catalog's files, on disk or remote."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -16,12 +17,14 @@ from acid.catalog.locations import printable as printable
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WAITERS = ThreadPoolExecutor(8, "acid-remote")  # they last, since each may hold an SSH connection
+_WAITER = "acid-remote"
+_WAITERS = ThreadPoolExecutor(16, _WAITER)  # they last, since each may hold an SSH connection
 
 
 def each(root: UPath, read: Callable[[T], R], items: Iterable[T]) -> Iterable[R]:
-    """`map`, but side by side under a remote root, where most of the time is spent waiting. Does not nest."""
-    return map(read, items) if is_local(root) else _WAITERS.map(read, items)
+    """`map`, but side by side under a remote root, where most of the time is spent waiting."""
+    nested = threading.current_thread().name.startswith(_WAITER)  # to wait for its own pool could be for ever
+    return map(read, items) if is_local(root) or nested else _WAITERS.map(read, items)
 
 
 def read_bytes(path: UPath) -> bytes:

@@ -1,0 +1,63 @@
+"""A catalog in figures, from its metadata."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from acid.catalog import storage
+from acid.catalog.hats_files import reading
+from acid.catalog.sources import Source, TableSource, TiledSource
+from acid.plan.nodes import Project, Scan, spine
+from acid.sky.ranges import MAX_ORDER
+
+if TYPE_CHECKING:
+    from acid.api.catalog import Catalog
+
+_SQUARE_DEGREES_A_CELL = 4 * math.pi * math.degrees(1) ** 2 / (12 * 4**MAX_ORDER)
+
+
+def describe(catalog: Catalog) -> dict[str, Any]:
+    """The columns are the query's own; the storage and footprint are those of the catalog that it starts from.
+
+    `rows` is counted from the files' footers, as published counts can be wrong. It is None if only running the
+    query could tell. A cone that is in force changes nothing here.
+    """
+    rows = catalog._query().relation
+    base = rows.node
+    while base.inputs:
+        base = base.inputs[0]
+    assert isinstance(base, Scan)
+    source, tiled = base.source, base.source if isinstance(base.source, TiledSource) else None
+    whole = all(isinstance(node, Project | Scan) for node in spine(rows.node))
+    ra, dec = (name if name in rows.names else None for name in rows.position) if rows.position else (None, None)
+    return {
+        "name": source.name,
+        "alias": rows.alias,
+        "path": storage.printable(tiled.path) if tiled else None,
+        "rows": _count(source) if whole else None,
+        "partitions": len(tiled.sky) if tiled else None,
+        "columns": {field.name: str(field.type) for field in rows.schema},
+        "ra_col": ra,
+        "dec_col": dec,
+        "footprint_deg2": float(np.diff(source.footprint()).sum() * _SQUARE_DEGREES_A_CELL)
+        if tiled or source.position
+        else None,
+        "margins_arcsec": [margin.radius for margin in tiled.margins()] if tiled else [],
+    }
+
+
+def _count(source: Source) -> int:
+    if isinstance(source, TableSource):
+        return source.rows
+    assert isinstance(source, TiledSource)
+    root = source.tiles.root
+
+    def rows_in(tile: int) -> int:
+        path = source.tiles.path(tile)
+        with reading(root / path):
+            return sum(storage.open_parquet(root, file).metadata.num_rows for file in storage.files_of(root, path))
+
+    return sum(storage.each(root, rows_in, range(len(source.sky))))
