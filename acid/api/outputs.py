@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from acid.api import saving
 from acid.api.query import Progress, Query
 from acid.api.result import Result
 
@@ -14,7 +16,10 @@ if TYPE_CHECKING:
     import pandas
     import polars
     from astropy.table import Table
+    from astropy.units import Quantity
     from dask.highlevelgraph import HighLevelGraph
+
+    from acid.api.catalog import Catalog
 
 
 class Outputs(ABC):
@@ -56,6 +61,22 @@ class Outputs(ABC):
     def to_pylist(self, *, progress: Progress = None) -> list[dict[str, Any]]:
         """Run the query, for a list of dicts."""
         return self.execute(progress=progress).to_pylist()
+
+    def save(
+        self,
+        path: str | PathLike[str],
+        *,
+        name: str | None = None,
+        overwrite: bool = False,
+        margin: Quantity | None = saving.DEFAULT_MARGIN,
+        progress: Progress = None,
+    ) -> Catalog:
+        """Write the rows as a HATS collection with a margin cache, and open it under `name`.
+
+        The name defaults to the last part of the path. `overwrite` replaces a HATS catalog, even the
+        query's own input, and only once the new one is whole. An interrupted save resumes when run again.
+        """
+        return saving.save(self._query(), path, name, overwrite, margin, progress)
 
     def explain(self) -> str:
         """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Reads no rows."""

@@ -32,7 +32,9 @@ class Query:
     cone: Cone | None
 
     def plan(self) -> Node:
-        plan = self.relation.output()
+        return self.scoped(self.relation.output())
+
+    def scoped(self, plan: Node) -> Node:
         return within_cone(plan, self.cone) if self.cone else plan
 
     def limited(self, rows: int) -> Query:

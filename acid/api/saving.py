@@ -1,0 +1,197 @@
+"""Saving a query as a HATS collection, and building a margin cache for a catalog."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import astuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from astropy import units
+from upath import UPath
+
+import acid
+from acid.api import angles
+from acid.catalog import hats_writer, storage
+from acid.catalog.hats_source import _PARTITION_COLUMNS, HatsSource
+from acid.catalog.hats_writer import TableWriter
+from acid.catalog.sources import HEALPIX_29, HealpixColumn, TableSource
+from acid.catalog.staging import Part, Staging, writing
+from acid.errors import OutputError, ValidationError
+from acid.kernels import tables
+from acid.kernels.parquet import leaf_columns
+from acid.kernels.write import POINT_MAP_ORDER, Layout
+from acid.physical import writes
+from acid.physical.fingerprint import fingerprint
+from acid.physical.stage import Resources, Stage
+from acid.plan.nodes import Limit, Node, Scan, Sort, anchor
+from acid.plan.stored import stored
+from acid.sky import healpix
+from acid.sky.ranges import MAX_ORDER
+
+if TYPE_CHECKING:
+    from acid.api.catalog import Catalog
+    from acid.api.connection import Connection
+    from acid.api.query import Progress, Query
+
+DEFAULT_MARGIN = 10 * units.arcsec
+_WIDEST_MARGIN = 36_000  # arcsec
+_FILE_ROWS = 1_000_000
+
+
+def save(query: Query, path: Any, name: str | None, overwrite: bool, margin: Any, progress: Progress) -> Catalog:
+    connection = query.connection
+    target = _local(path)
+    radius = None if margin is None else _checked(angles.arcseconds(margin, "margin"))
+    plan, position = stored(query.relation)
+    schema = _stored_schema(plan)
+    staging = Staging(target)
+    with staging.held():
+        _check_target(target, overwrite)
+        job = _Job(connection, staging, _prepared(query, plan), (schema, position, radius), progress)
+        rim_order = None if radius is None else healpix.order_wider_than(radius)
+        layout = Layout(str(staging.parts), schema, position, rim_order, _FILE_ROWS, job.resources.unit_bytes)
+        parts = job.run(writes.write_units(job.plan, layout, job.resources))
+        parts += job.run(writes.write_spooled(parts, layout))
+        leaves = writes.of_kind("leaf", parts)
+        margins = [] if radius is None else job.margins(writes.sky_of(leaves), parts, radius)
+
+        writer = TableWriter(staging.parts, schema, position, HealpixColumn(HEALPIX_29, MAX_ORDER))
+        primary = hats_writer.member_name(target.name)
+        cache = None if radius is None else hats_writer.margin_name(primary, radius)
+        with writing(target):
+            writer.catalog(staging.built / primary, leaves, POINT_MAP_ORDER)
+            if cache and radius:
+                writer.margin(staging.built / cache, cache, margins, primary, radius)
+            hats_writer.write_collection(staging.built, primary, cache, [*leaves, *margins])
+        _check_target(target, overwrite)
+        staging.publish()
+    name = Path(path).name if name is None else name
+    connection._names.registry.add(name, HatsSource(UPath(target)))
+    return connection.open(name)
+
+
+def build_margin(
+    connection: Connection,
+    catalog_path: Any,
+    radius_arcsec: float,
+    *,
+    output: Any = None,
+    overwrite: bool = False,
+    progress: Progress = None,
+) -> Path:
+    """Build a catalog's margin cache, and say where it is: in its collection, or beside it, or at `output`."""
+    radius = _checked(radius_arcsec)
+    source = connection._names.registry.find(os.fspath(catalog_path))
+    if not (isinstance(source, HatsSource) and source.position):
+        raise ValidationError(f"{source.name!r} is not a HATS catalog with positions, so it cannot have a margin.")
+    home = Path(source.path.path).resolve() if storage.is_local(source.path) else None
+    collection = home if home and hats_writer.collection_at(home) else None
+    primary = source.tiles.root.name
+    if output is not None:
+        target = _local(output)
+    elif home:
+        target = (collection or Path(source.path.path).parent) / hats_writer.margin_name(primary, radius)
+    else:
+        raise OutputError(f"{source.name!r} is remote, so its margin cannot go beside it.", "Give a local output path.")
+    staging = Staging(target)
+    with staging.held():
+        _check_target(target, overwrite, hats_writer.holds_margin, "margin cache")
+        scan = Scan(source, tuple(source.schema.names))
+        job = _Job(connection, staging, scan, radius, progress)
+        rim_order = healpix.order_wider_than(radius)
+        rims = job.run(writes.write_rims(source, rim_order, str(staging.parts), job.resources))
+        margins = job.margins(source.sky, rims, radius)
+        writer = TableWriter(staging.parts, pa.schema(scan.fields()), source.position, source.healpix)
+        with writing(target):
+            writer.margin(staging.built, target.name, margins, primary, radius)
+            staging.publish()
+            if collection == target.parent:
+                hats_writer.add_margin(target.parent, target.name, staging.directory)
+    return target
+
+
+class _Job:
+    """Runs stages that write parts, skipping the units that an interrupted run of the same job finished."""
+
+    def __init__(self, connection: Connection, staging: Staging, plan: Node, settings: Any, progress: Progress) -> None:
+        self.plan, self._staging = plan, staging
+        self._engine, self._progress = connection._engine, connection._shows_progress(progress)
+        self.resources = self._engine.resources
+        digest = fingerprint(plan, settings, acid.__version__)
+        earlier = staging.earlier()
+        # The work must be cut as it was before, even on another cluster, unless that no longer fits a worker.
+        if earlier and earlier[0] == digest and Resources(*earlier[1:]).unit_bytes <= self.resources.task_bytes:
+            self.resources = Resources(*earlier[1:])
+        staging.begin([digest, *astuple(self.resources)])
+
+    def run(self, stage: Stage) -> list[Part]:
+        done = self._staging.done_before(stage.units)
+        if len(done) < stage.units:
+            with closing(self._engine.run(writes.without_first(stage, len(done)), progress=self._progress)) as units:
+                for parts in units:
+                    self._staging.record(parts)
+                    done.append(parts)
+        return [part for parts in done for part in parts]
+
+    def margins(self, tiles: Any, parts: list[Part], radius: float) -> list[Part]:
+        rims = writes.of_kind("rim", parts)
+        return self.run(writes.write_margins(tiles, rims, radius, str(self._staging.parts), self.resources))
+
+
+def _prepared(query: Query, plan: Node) -> Node:
+    """A plain limit is run first, as it is in mid-query, since only then can it stop early."""
+    engine = query.connection._engine
+    plan = engine.prepare(query.scoped(plan))
+    early = isinstance(plan, Limit) and not isinstance(anchor(plan.input), Sort)
+    if not (early and isinstance(plan, Limit) and plan.count is not None and plan.count <= engine.resources.row_limit):
+        return plan
+    rows = tables.concat([tables.empty(plan.schema.values()), *engine.rows(plan)])
+    return Scan(TableSource("rows", rows), tuple(plan.schema))
+
+
+def _checked(radius: float) -> float:
+    if not 0 < radius <= _WIDEST_MARGIN:
+        raise ValidationError(
+            f"A margin must be more than 0 and at most {_WIDEST_MARGIN} arcsec wide, not {radius:g}.",
+            "A crossmatch of any radius is exact without one.",
+        )
+    return float(radius)
+
+
+def _local(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or "://" in str(path) or not Path(path).expanduser().resolve().name:
+        raise OutputError("A catalog can only be written to a directory on a mounted disk.", "Save it, then copy it.")
+    return Path(path).expanduser().resolve()
+
+
+def _stored_schema(plan: Node) -> pa.Schema:
+    if taken := sorted(_PARTITION_COLUMNS & plan.schema.keys()):
+        raise OutputError(f"HATS keeps the column name {taken[0]!r} for itself.", "Rename the column with select().")
+    # LSDB cannot filter string views.
+    columns = [
+        field.with_type(pa.string() if pa.types.is_string_view(field.type) else field.type).with_nullable(True)
+        for name, field in plan.schema.items()
+        if name != HEALPIX_29
+    ]
+    schema = pa.schema([pa.field(HEALPIX_29, pa.int64()), *columns])
+    try:
+        leaf_columns(schema)
+    except pa.ArrowException as error:
+        raise OutputError(f"Parquet cannot hold these columns: {error}", "Cast or drop the column.") from None
+    return schema
+
+
+def _check_target(
+    target: Path, overwrite: bool, replaceable: Callable[[Path], bool] = hats_writer.holds_hats, what: str = "catalog"
+) -> None:
+    with writing(target):
+        if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+            return
+    if not replaceable(target):
+        raise OutputError(f"{target} exists and is not a HATS {what}, so it is never replaced.", "Choose another path.")
+    if not overwrite:
+        raise OutputError(f"There is already a {what} at {target}.", "Pass overwrite=True, or choose another path.")

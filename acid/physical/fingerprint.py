@@ -1,0 +1,96 @@
+"""A digest of a plan and of all that it reads, which tells whether finished work still holds."""
+
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from acid.catalog import storage
+from acid.catalog.sources import TableSource, TiledSource
+from acid.physical.coverage import coverage
+from acid.physical.estimates import tiles_under
+from acid.plan.nodes import ROW_WISE, Node, Pairing, Scan, reach, runs_user_code
+from acid.sky import healpix, ranges
+from acid.sky.ranges import WHOLE_SKY, Ranges
+
+_VERSION_KEYS = {"size", "mtime", "ino", "etag", "last-modified", "lastmodified"}  # as filesystems name them
+_LOOKUPS_AT_ONCE = 32
+
+
+def fingerprint(plan: Node, *settings: Any) -> str:
+    digest = hashlib.sha256()
+    files = [_versions(source, sky) for source, sky in _inputs(plan, WHOLE_SKY)]
+    for piece in _pieces((plan, settings, files, _own_modules() if runs_user_code(plan) else ())):
+        digest.update(f"{len(piece)}:".encode())
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    """Bytes that differ if the value does, and are the same in another process if it does not."""
+    yield type(value).__name__.encode()
+    if isinstance(value, TiledSource):
+        yield from _pieces((storage.printable(value.tiles.root), value.sky.tobytes(), value.schema, value.position))
+    elif isinstance(value, TableSource):
+        yield from _pieces((value.table, value.position))
+    elif isinstance(value, pa.Table):
+        for batch in value.to_batches(1 << 16):
+            yield from _pieces([column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type)])
+            yield batch.serialize()
+    elif is_dataclass(value):
+        yield from _pieces([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, Mapping | frozenset):
+        yield from _pieces(sorted(value) if isinstance(value, frozenset) else list(value.items()))
+    elif isinstance(value, list | tuple):
+        yield b"%d" % len(value)
+        for item in value:
+            yield from _pieces(item)
+    else:
+        yield pickle.dumps(value)
+
+
+def _inputs(node: Node, sky: Ranges) -> Iterator[tuple[TiledSource, Ranges]]:
+    """Each stored catalog, with the sky that can bear on the node's rows in `sky`."""
+    sky = ranges.intersection(sky, coverage(node)) if isinstance(node, (Scan, Pairing, *ROW_WISE)) else WHOLE_SKY
+    if isinstance(node, Scan) and isinstance(node.source, TiledSource):
+        yield node.source, sky
+    if node.inputs:
+        yield from _inputs(node.inputs[0], sky)
+    if isinstance(node, Pairing):
+        radius = reach(node)
+        yield from _inputs(node.right, WHOLE_SKY if radius is None else healpix.widen(ranges.union(sky), radius))
+
+
+def _versions(source: TiledSource, sky: Ranges) -> str:
+    paths = map(source.tiles.path, tiles_under(source, sky).tolist())
+    if storage.is_local(source.tiles.root):
+        return repr([_version(source, path) for path in paths])
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        return repr(list(pool.map(partial(_version, source), paths)))
+
+
+def _version(source: TiledSource, path: str) -> Any:
+    root = source.tiles.root
+    try:
+        about = [root.fs.info((root / file).path) for file in storage.files_of(root, path)]
+    except OSError:  # for the task that reads it to report
+        return os.urandom(8)
+    return [sorted(item for item in info.items() if item[0].lower() in _VERSION_KEYS) for info in about]
+
+
+def _own_modules() -> list[tuple[str, int]]:
+    """The user's code, by its time of change: a pickled function only names the modules that it needs."""
+    found = set()
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        own = not file.startswith((sys.prefix, sys.base_prefix))
+        if own and name.partition(".")[0] != "acid" and os.path.exists(file):
+            found.add((file, os.stat(file).st_mtime_ns))
+    return sorted(found)
