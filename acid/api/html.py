@@ -1,0 +1,83 @@
+"""What a notebook shows for a Result, a Catalog and a Connection. No view runs a query, and all text is escaped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from acid.api import display
+from acid.physical import explain
+from acid.plan import types
+
+if TYPE_CHECKING:
+    from acid.api.catalog import Catalog
+    from acid.api.connection import Connection
+
+_ROWS_SHOWN = 10
+_COLUMNS_SHOWN = 60
+_FOLDED_PAST = 20  # columns
+
+
+def result(table: pa.Table) -> str:
+    """The first rows, under their names and units."""
+    shown = table.select(range(min(table.num_columns, _COLUMNS_SHOWN))).slice(0, _ROWS_SHOWN)
+    sides = ["right" if types.is_number(field.type) else "left" for field in shown.schema]
+    units = [_about(field, "unit") for field in shown.schema]
+    head = _row("th", shown.column_names, sides) + (_row("td", units, sides) if any(units) else "")
+    cells = [[display.cell(value, column.type) for value in column.to_pylist()] for column in shown.columns]
+    body = "".join(_row("td", row, sides) for row in zip(*cells, strict=True))
+    footer = display.size(table) + ("" if shown.shape == table.shape else f"; the first {display.size(shown)} shown")
+    return _view(f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{footer}</p>")
+
+
+def catalog(catalog: Catalog) -> str:
+    """The columns, and the plan as it was written."""
+    rows, schema = catalog._relation, catalog.schema
+    head = _row("th", ["column", "type", "unit", "description"])
+    body = "".join(_row("td", column_facts(field)) for field in schema)
+    plan = "\n".join(map(_text, explain.tree(rows.node).split("\n")))
+    return _view(
+        f"<p><b>Catalog {_text(catalog.alias)}</b>, not yet run: head() shows its first rows.</p>"
+        f"<details{' open' * (len(schema) <= _FOLDED_PAST)}>"
+        f"<summary>{len(schema):,} column{'s' * (len(schema) != 1)}</summary>"
+        f"<table><thead>{head}</thead><tbody>{body}</tbody></table></details>"
+        f"<details><summary>Plan</summary><pre>{plan}</pre></details>"
+    )
+
+
+def connection(connection: Connection) -> str:
+    """Its state, and a link to its dashboard once it has one."""
+    engine = connection._running
+    state = "closed" if connection._closed else "active" if engine.started else "idle"
+    body = "".join(_row("td", fact) for fact in [("state", state), ("workers", str(engine.settings.workers))])
+    link = engine.dashboard_link() or ""
+    # A link's template is a Dask setting, so it could name any scheme.
+    anchor = f'<p><a href="{escape(link)}" target="_blank">Dashboard</a></p>' * link.startswith(("http", "/"))
+    return _view(f"<p><b>Connection</b></p><table><tbody>{body}</tbody></table>{anchor}")
+
+
+def column_facts(field: pa.Field) -> list[str]:
+    """A column's name, type, unit and description."""
+    return [field.name, str(field.type), _about(field, "unit"), _about(field, "description")]
+
+
+def _about(field: pa.Field, key: str) -> str:
+    return str((field.metadata or {}).get(key.encode(), b""), errors="replace")
+
+
+def _text(text: str) -> str:
+    return escape(display.printable(text))
+
+
+def _row(tag: str, cells: Iterable[str], sides: Iterable[str] = ()) -> str:
+    side = iter(sides)
+    inner = (f'<{tag} style="text-align: {next(side, "left")}">{_text(cell)}</{tag}>' for cell in cells)
+    return f"<tr>{''.join(inner)}</tr>"
+
+
+def _view(content: str) -> str:
+    """The classes keep Jupyter from typesetting what lies between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">{content}</div>'
