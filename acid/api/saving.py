@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from astropy import units
-from upath import UPath
 
 import acid
 from acid.api import angles
 from acid.catalog import hats_writer, storage
-from acid.catalog.hats_source import _PARTITION_COLUMNS, HatsSource
+from acid.catalog.hats_files import _PARTITION_COLUMNS
+from acid.catalog.hats_source import HatsSource
 from acid.catalog.hats_writer import TableWriter
 from acid.catalog.sources import HEALPIX_29, HealpixColumn, TableSource
 from acid.catalog.staging import Part, Staging, writing
@@ -70,7 +70,7 @@ def save(query: Query, path: Any, name: str | None, overwrite: bool, margin: Any
         _check_target(target, overwrite)
         staging.publish()
     name = Path(path).name if name is None else name
-    connection._names.registry.add(name, HatsSource(UPath(target)))
+    connection.register_catalog(name, target)
     return connection.open(name)
 
 
