@@ -19,5 +19,8 @@ def run(place: str, function: Callable[..., Any], *args: Any) -> Any:
         if "overflow" in str(error):
             raise ExecutionError(f"Integer overflow{where}.", "CAST an operand AS DOUBLE.") from None
         raise ExecutionError(f"{error}{where}") from error
+    except MemoryError:
+        hint = "Give each worker more memory (mem_per_worker_gb), or select fewer columns."
+        raise ExecutionError(f"A worker ran out of memory{where}.", hint) from None
     except Exception as error:
         raise ExecutionError(f"{type(error).__name__}: {error}{where}") from error

@@ -1,41 +1,95 @@
-"""The embedded cluster: a scheduler and a worker with threads, inside this process."""
+"""What a query needs of a cluster, whoever started it."""
 
+import asyncio
 import logging
-import shutil
-import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-import dask
-from distributed import Client, Scheduler, SpecCluster, Worker
-from distributed.comm import inproc
+from dask.task_spec import Task
+from distributed import Client
+from distributed.utils import LoopRunner
 
-from acid.config import Settings
+from acid.errors import ExecutionError
 
-_LOOPBACK = "127.0.0.1"
-_QUIET = {
-    "distributed.worker.profile.enabled": False,  # its sampling thread competes for the GIL
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.large-graph-warning-threshold": "1TB",  # a user's table travels in the graph
-}
+T = TypeVar("T")
+
+LOOPBACK = "127.0.0.1"
+THREAD_NAME = "acid"
+_PATIENCE = 0.2  # seconds between looks at a cluster that has not answered yet
 
 
-class Cluster:
-    shared_memory = True
+class Cluster(ABC):
+    client: Client
+    shared_memory = False  # whether a task can use another's result without a copy
 
-    def __init__(self, settings: Settings) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="acid-", dir=settings.tmpdir)
-        # Left unset, Dask finds this address by opening a socket towards 8.8.8.8.
-        inproc.global_manager._ip = inproc.global_manager._ip or _LOOPBACK
-        with dask.config.set({**_QUIET, "temporary-directory": self._scratch}):
-            common = {"protocol": "inproc://", "dashboard_address": f"{_LOOPBACK}:0", "dashboard": False}
-            sized = {"nthreads": settings.workers, "memory_limit": settings.memory_bytes}
-            self._cluster = SpecCluster(
-                scheduler={"cls": Scheduler, "options": common},
-                workers={0: {"cls": Worker, "options": {**common, **sized}}},
-                silence_logs=logging.CRITICAL,
-            )
-            self.client = Client(self._cluster, set_as_default=False)
+    @property
+    @abstractmethod
+    def threads(self) -> int:
+        """How many tasks can run at once just now."""
 
+    @abstractmethod
+    def dashboard_link(self) -> str | None: ...
+
+    @abstractmethod
     def close(self) -> None:
-        self.client.close()
-        self._cluster.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        """Stop whatever acid started."""
+
+    @contextmanager
+    def serving(self, user_code: bool) -> Iterator[None]:
+        """Round each run of a graph."""
+        yield
+
+    def packer(self) -> Callable[[Task], Task]:
+        """What to do to the tasks of one submission before they travel."""
+        return lambda task: task
+
+    def check(self) -> None:
+        """Raise if waiting for this cluster would be in vain."""
+        if self.client.status != "running":
+            raise lost_scheduler()
+
+    def begin(self, call: Callable[[], Awaitable[T]]) -> Future[T]:
+        """Start something on the client's event loop."""
+
+        async def run() -> T:
+            return await call()
+
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+
+    def finish(self, call: Callable[[], Awaitable[T]], meanwhile: Callable[[], Any] = lambda: None) -> T:
+        """Run something on the client's event loop, and wait for as long as the cluster lives."""
+        self.check()
+        answer = self.begin(call)
+        while not wait([answer], _PATIENCE).done:
+            self.check()
+            meanwhile()
+        return answer.result()
+
+
+def lost_scheduler() -> ExecutionError:
+    return ExecutionError(
+        "The connection to the Dask scheduler is lost.", "Run the query again once the scheduler is back."
+    )
+
+
+def start_quiet_loop() -> LoopRunner:
+    """An event loop whose servers and clients log nothing. Those of the user's own clusters are not affected."""
+    runner = LoopRunner()
+    runner.start()
+    runner._loop_thread._thread.name = f"{THREAD_NAME}-loop"
+    hush_loggers()
+    return runner
+
+
+def hush_loggers() -> None:
+    """A filter does not reach a logger's children, so call this again after importing more of Dask."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.partition(".")[0] in ("distributed", "tornado", "bokeh", "asyncio"):
+            logging.getLogger(name).addFilter(_is_from_elsewhere)
+
+
+def _is_from_elsewhere(record: logging.LogRecord) -> bool:
+    return not str(record.threadName).startswith(f"{THREAD_NAME}-")

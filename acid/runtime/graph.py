@@ -6,7 +6,7 @@ import operator
 import re
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any, TypeAlias
 
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
@@ -16,6 +16,10 @@ from acid.kernels import task
 from acid.physical.stage import Each, Gather, Stage
 
 Key: TypeAlias = tuple[str, int]
+
+
+def label_of(key: Key) -> str:
+    return key[0].partition("-")[0]
 
 
 class StageLayer(Layer):
@@ -63,14 +67,15 @@ class Graph:
     def __init__(self, last: Stage, *, fuse: bool, shared_memory: bool = True) -> None:
         self.last = last if shared_memory else _with_parts_apart(last)
         stages = self.last.upstream()
-        token = uuid.uuid4().hex[:12]
-        # The dashboard labels a task by its name up to the first hyphen.
-        self.names = {
-            stage: f"{re.sub(r'[^0-9A-Za-z]', '_', stage.name)}-{place}{token}" for place, stage in enumerate(stages)
-        }
         consumers = Counter(earlier for stage in stages for earlier in stage.inputs())
         chained = {arg for stage in stages for arg in stage.args if isinstance(arg, Stage)}
         self._inlined = {stage for stage in chained if fuse and consumers[stage] == 1}
+        token = uuid.uuid4().hex[:12]
+        # The dashboard labels a task by its name up to the first hyphen.
+        self.names = {
+            stage: f"{re.sub(r'[^0-9A-Za-z]', '_', self._label(stage) if fuse else stage.name)}-{place}{token}"
+            for place, stage in enumerate(stages)
+        }
         self.layers = {self.names[stage]: StageLayer(self, stage) for stage in stages if stage not in self._inlined}
         self.outputs = list(self.layers[self.names[self.last]])
 
@@ -82,18 +87,39 @@ class Graph:
             self.layers, {name: self._layer_inputs(layer.stage) for name, layer in self.layers.items()}
         )
 
-    def part(self, keys: Mapping[str, list[int]], priority: Mapping[Key, float]) -> HighLevelGraph:
-        """Some units of some layers. Dask would make every task of a lazy layer before culling it."""
+    def part(self, keys: Mapping[str, list[int]], pack: Callable[[Task], Task]) -> HighLevelGraph:
+        """Some units of some layers. Dask would make every task of a lazy layer before culling it.
+
+        Outputs run first and in order. No priority is above 0, so other work on the cluster is not held up.
+        """
         layers = {}
         for name, units in keys.items():
-            tasks = {(name, unit): self.layers[name][name, unit] for unit in units}
-            ranks = {key: priority.get(key, 0) for key in tasks}
-            layers[name] = MaterializedLayer(
-                tasks, annotations={"priority": ranks.get} if any(ranks.values()) else None
-            )
+            layer = self.layers[name]
+            tasks = {(name, unit): pack(layer[name, unit]) for unit in units}
+            rank = {key: -key[1] / len(layer) for key in tasks}.get if layer.stage is self.last else -1
+            layers[name] = MaterializedLayer(tasks, annotations={"priority": rank})
         return HighLevelGraph(
             layers, {name: self._layer_inputs(self.layers[name].stage) & layers.keys() for name in layers}
         )
+
+    def describe(self, key: Key) -> str:
+        """A task, as messages name it."""
+        stage = self.layers[key[0]].stage
+        place = stage.place(key[1]) if stage.place else ""
+        return label_of(key) + (f" (in {place})" if place else "")
+
+    def _label(self, stage: Stage) -> str:
+        """What a fused task does to its rows, and the catalog that they come from."""
+        chain = [stage]
+        while chain[0].args and isinstance(first := chain[0].args[0], Stage) and first in self._inlined:
+            chain.insert(0, first)
+        names = [part.name for part in chain if part.name != "select"] or [stage.name]
+        origin = chain[0]
+        while earlier := next(origin.inputs(), None):
+            origin = earlier
+        if origin is not chain[0]:
+            names.append(origin.name.removeprefix("read_"))
+        return "_".join(dict.fromkeys(names))
 
     def _layer_inputs(self, stage: Stage) -> set[str]:
         found = (

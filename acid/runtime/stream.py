@@ -1,21 +1,31 @@
 """Running a graph a window at a time, and handing its outputs back in order."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from functools import partial
+from itertools import islice, takewhile
 from typing import Any
 
-from distributed import Client, Future
+import dask
+from distributed import Future
 
+from acid.runtime.cluster import Cluster
+from acid.runtime.failures import explained
 from acid.runtime.graph import Graph, Key
+from acid.runtime.progress import Progress
+
+_WINDOW_PER_THREAD = 8
+_FETCHED_AT_ONCE = 4
+_NO_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a user's table travels in the graph
 
 
 class _Submitter:
     """Submits outputs with whatever they need. A task that a later window needs too is held until then."""
 
-    def __init__(self, client: Client, graph: Graph) -> None:
-        self._client, self._graph = client, graph
+    def __init__(self, cluster: Cluster, graph: Graph, annotations: Mapping[str, Any]) -> None:
+        self._cluster, self._graph, self._annotations = cluster, graph, annotations
         self._held: dict[Key, Future] = {}
-        self._sent: set[Key] = set()
+        self.sent: set[Key] = set()
         self._waiting = Counter(
             need for layer in graph.layers.values() for unit in range(len(layer)) for need in layer.needs(unit)
         )
@@ -24,44 +34,63 @@ class _Submitter:
         units, used, pending = defaultdict(list), set(), list(outputs)
         while pending:
             name, unit = key = pending.pop()
-            if key not in self._sent:
-                self._sent.add(key)
+            if key not in self.sent:
+                self.sent.add(key)
                 units[name].append(unit)
                 needs = list(self._graph.layers[name].needs(unit))
                 self._waiting.subtract(needs)
                 used.update(needs)
                 pending += needs
         later = [key for key in used if self._waiting[key] and key not in self._held]
-        priority = {key: len(self._graph.outputs) - key[1] for key in outputs}
-        futures = self._client.get(self._graph.part(units, priority), [*outputs, *later], sync=False, fifo_timeout=0)
+        part = self._graph.part(units, self._cluster.packer())
+        self._cluster.check()
+        with dask.config.set(_NO_WARNING), dask.annotate(**self._annotations):
+            futures = self._cluster.client.get(part, [*outputs, *later], sync=False, fifo_timeout=0)
         self._held.update(zip(later, futures[len(outputs) :], strict=True))
         for key in used:
             if not self._waiting[key] and key in self._held:
                 self._held.pop(key).release()
         return list(futures[: len(outputs)])
 
-    def release(self) -> None:
-        while self._held:
-            self._held.popitem()[1].release()
+    def held(self) -> list[Future]:
+        return list(self._held.values())
 
 
-def stream(client: Client, graph: Graph, window: Callable[[int], int]) -> Generator[Any, None, None]:
-    """`window` gives, from the number of outputs handed back, how many more may be under way.
+def stream(
+    cluster: Cluster, graph: Graph, annotations: Mapping[str, Any], *, eager: bool, progress: bool
+) -> Generator[Any, None, None]:
+    """`eager` starts with a window of one output, and widens it as more are asked for.
 
-    Dask runs all that it is given, so this is what lets a slow reader slow the cluster. Closing the
+    Dask runs all that it is given, so the window is what lets a slow reader slow the cluster. Closing the
     generator drops the rest, by releasing futures: cancelling them can break a client's other work.
     """
-    submitter, outputs = _Submitter(client, graph), graph.outputs
+    submitter, outputs = _Submitter(cluster, graph, annotations), graph.outputs
+    bar = Progress(cluster, graph, submitter.sent, shown=progress)
     running: deque[Future] = deque()
+    done = 0
     try:
-        for done in range(len(outputs)):
-            room = window(done)
-            if len(running) <= room // 2 and (more := outputs[done + len(running) : done + room]):
-                running += submitter.submit(more)
-            result = running[0].result()
-            running.popleft().release()
-            yield result
+        while done < len(outputs):
+            with explained(cluster, graph.describe):
+                room = _WINDOW_PER_THREAD * max(cluster.threads, 1)
+                room = min(room, 2 * done + 1) if eager else room
+                if len(running) <= room // 2 and (more := outputs[done + len(running) : done + room]):
+                    running += submitter.submit(more)
+                results = deque(cluster.finish(partial(_fetch, cluster, running), bar.refresh))
+            for _ in results:
+                running.popleft().release()
+            done += len(results)
+            while results:
+                bar.count(results[0])
+                yield results.popleft()
     finally:
-        submitter.release()
-        for future in running:
-            future.release()
+        bar.close()
+        if cluster.client.status == "running":
+            for future in [*running, *submitter.held()]:
+                future.release()
+
+
+async def _fetch(cluster: Cluster, running: deque[Future]) -> list[Any]:
+    """The next result, and those right after it that are ready too."""
+    first, *rest = islice(running, _FETCHED_AT_ONCE)
+    ready = [first, *takewhile(lambda future: future.status == "finished", rest)]
+    return await cluster.client.gather(ready, asynchronous=True)

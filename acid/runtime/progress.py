@@ -1,0 +1,86 @@
+"""Progress bars, in a terminal and in Jupyter."""
+
+import time
+import warnings
+from collections.abc import Iterator, Set
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from acid.runtime.cluster import Cluster
+from acid.runtime.graph import Graph, Key, label_of
+
+QUIET_SECONDS = 0.5  # a query that takes less shows nothing
+_LOOK_SECONDS = 0.2
+_SAMPLE = 400  # tasks whose state is asked for, however large the graph
+_WAITING = "waiting for workers"
+_UNFINISHED = ("waiting", "queued", "processing", "no-worker")
+
+
+def _bar(layout: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # Jupyter without ipywidgets gets a text bar, and no advice
+        from tqdm.auto import tqdm
+    return tqdm(total=1, bar_format=layout, delay=QUIET_SECONDS, leave=False, miniters=0, smoothing=0)
+
+
+@contextmanager
+def waiting_for_workers(shown: bool) -> Iterator[Any]:
+    """Gives what to call while waiting."""
+    if not shown:
+        yield lambda: None
+        return
+    with _bar(_WAITING + " [{elapsed}]") as bar:
+        yield lambda: bar.update(0)
+
+
+class Progress:
+    """Goes by the scheduler's word on a sample of all the tasks: an aggregate has only one output to count."""
+
+    def __init__(self, cluster: Cluster, graph: Graph, sent: Set[Key], *, shown: bool) -> None:
+        self._cluster, self._graph, self._sent = cluster, graph, sent
+        self._bar: Any = _bar("{desc}{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}") if shown else None
+        self._shown = shown
+        self._rows = 0
+        self._asked_at = time.monotonic()
+        self._asked: Future[dict[Key, str | None]] | None = None
+
+    def count(self, result: object) -> None:
+        self._rows += result.num_rows if isinstance(result, pa.Table) else 0
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Never waits: it shows the answer to the last question, and asks the next."""
+        if not self._shown or time.monotonic() - self._asked_at < _LOOK_SECONDS:
+            return
+        if self._asked is None or self._asked.done():
+            if self._asked and not self._asked.exception():
+                self._show(self._asked.result())
+            keys = [key for key in self._sample() if key in self._sent]
+            self._cluster.check()
+            self._asked = self._cluster.begin(lambda: self._cluster.client.scheduler.get_task_status(keys=keys))
+        self._asked_at = time.monotonic()
+        self._bar.set_postfix_str(f"{self._rows:,} rows" if self._rows else "", refresh=False)
+        self._bar.update(0)
+
+    def close(self) -> None:
+        if self._shown:
+            self._bar.close()
+
+    def _sample(self) -> list[Key]:
+        """Evenly through each layer, from its last task. Those that only pass a part along take no time."""
+        layers = [layer for name, layer in self._graph.layers.items() if not name.startswith("part_")]
+        step = -(-sum(map(len, layers)) // _SAMPLE)
+        return [(layer.name, unit) for layer in layers for unit in range(len(layer) - 1, -1, -step)]
+
+    def _show(self, states: dict[Key, str | None]) -> None:
+        """A task that is done with is forgotten, and so looks like one that has not arrived yet."""
+        unfinished = {key: state for key, state in states.items() if state in _UNFINISHED}
+        if not any(states.values()):
+            return
+        self._bar.n = max(self._bar.n, (len(states) - len(unfinished)) / len(self._sample()))
+        if not self._cluster.threads:
+            self._bar.set_description(_WAITING, refresh=False)
+        elif started := [key for key, state in unfinished.items() if state != "waiting"]:
+            self._bar.set_description(label_of(started[0])[:40], refresh=False)

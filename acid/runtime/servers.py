@@ -1,0 +1,81 @@
+"""Dask's scheduler and worker, as the embedded cluster runs them: with no HTTP server, and no pausing."""
+
+import os
+import sys
+from typing import Any
+
+from distributed import Scheduler, Worker
+from distributed.spill import SpillBuffer
+
+from acid.errors import ExecutionError
+
+_KEPT_SHARE = 0.5  # of a worker's memory, that results may fill before they spill
+
+# Read as the servers are built. It also overrides what a site may have set for its own clusters.
+CONFIG = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.scheduler.contact-address": None,
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.idle-timeout": None,
+    "distributed.scheduler.no-workers-timeout": None,
+    "distributed.scheduler.preload": [],
+    "distributed.scheduler.worker-ttl": None,  # a user's function may hold the GIL for as long as it likes
+    "distributed.worker.http.routes": [],
+    "distributed.worker.lifetime.duration": None,
+    # These two go by the size of the process, which counts the user's own data and cannot be brought down.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.preload": [],
+    "distributed.worker.profile.enabled": False,  # its sampling thread competes for the GIL
+}
+
+
+class EmbeddedScheduler(Scheduler):
+    """Gives work to the worker in this process or to those outside it, never both: they cannot reach each other."""
+
+    _on_processes = False
+
+    def __init__(self, scratch: str) -> None:
+        super().__init__(protocol="inproc://", dashboard=False, local_directory=scratch)
+        sys.path.remove(self.local_directory)
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """The dashboard starts when it is asked for."""
+
+    def use_processes(self, wanted: bool) -> None:
+        self._on_processes = wanted
+        for address in list(self.workers):
+            self.handle_worker_status_change("running", address, "acid")
+
+    def handle_worker_status_change(self, status: Any, worker: Any, stimulus_id: str) -> None:
+        if status == "running" and worker.startswith("inproc://") == self._on_processes:
+            status = "paused"
+        super().handle_worker_status_change(status, worker, stimulus_id)
+
+
+class EmbeddedWorker(Worker):
+    def __init__(self, scheduler: str, scratch: str, memory_limit: int, **options: Any) -> None:
+        data = _Results, {"limit": memory_limit}
+        super().__init__(scheduler, local_directory=scratch, memory_limit=memory_limit, data=data, **options)
+        sys.path.remove(self.local_directory)
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """It would be open to every user of the machine."""
+
+
+class _Results(SpillBuffer):
+    """Dask keeps in memory what it cannot spill, until the process is killed. This fails the query first."""
+
+    def __init__(self, worker_local_directory: str, limit: int) -> None:
+        super().__init__(os.path.join(worker_local_directory, "storage"), target=int(_KEPT_SHARE * limit))
+        self._directory, self._limit = worker_local_directory, limit
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        super().__setitem__(key, value)
+        if self.fast.total_weight > self._limit:
+            del self[key]
+            raise ExecutionError(
+                f"The query does not fit in memory, and cannot spill to {self._directory}: the disk is full or gone.",
+                "Set tmpdir to a disk with room.",
+            )
