@@ -15,53 +15,101 @@ from acid.plan import types
 from acid.plan.relation import unused_name
 
 
-def _has_null_integers(values: Values) -> bool:
+def about(field: pa.Field) -> dict[str, str]:
+    """A column's unit and description, where it has them."""
+    metadata = field.metadata or {}
+    return {key: metadata[key.encode()].decode() for key in ("unit", "description") if metadata.get(key.encode())}
+
+
+def _decoded_type(dtype: pa.DataType) -> pa.DataType:
+    if types.is_list(dtype) and pa.types.is_dictionary(dtype.value_type):
+        return pa.large_list(dtype.value_type.value_type)
+    if pa.types.is_struct(dtype):
+        return pa.struct(field.with_type(_decoded_type(field.type)) for field in dtype)
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+
+
+def decoded(table: pa.Table) -> pa.Table:
+    """With plain values in place of dictionary codes."""
+    schema = pa.schema(field.with_type(_decoded_type(field.type)) for field in table.schema)
+    return table if schema == table.schema else table.cast(schema)
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """Decoded, and a nested column `lc` becomes `lc.mjd`, `lc.mag` and so on."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    fields: dict[str, pa.Field] = {}
+    for field in table.schema:
+        name = unused_name(field.name, fields)
+        fields[name] = field.with_name(name)
+    return decoded(pa.Table.from_arrays(table.columns, schema=pa.schema(fields.values())))
+
+
+def as_text(values: Values) -> Values:
+    """Times are in ISO 8601."""
+    text = values.cast(pa.large_string())
+    return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
+
+
+def _lacks_null(dtype: pa.DataType) -> bool:
     """NumPy would hold those as floats, which cannot tell large ids apart."""
+    return bool(pa.types.is_integer(dtype) or pa.types.is_boolean(dtype))
+
+
+def _has_null_integers(values: Values) -> bool:
     if types.is_list(values.type):
         return _has_null_integers(pc.list_flatten(values))
     if pa.types.is_struct(values.type):
         return any(map(_has_null_integers, values.flatten()))
-    return bool(values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)))
+    return pa.types.is_map(values.type) or bool(values.null_count and _lacks_null(values.type))
+
+
+def _frame(table: pa.Table, nullable: set[str]) -> pd.DataFrame:
+    frame = table.drop_columns(nullable).to_pandas(ignore_metadata=True)
+    exact = {}
+    for name in nullable:
+        dtype = table[name].type
+        wanted = pd.array(np.empty(0, dtype.to_pandas_dtype())).dtype if _lacks_null(dtype) else pd.ArrowDtype(dtype)
+        exact[name] = wanted.__from_arrow__(table[name])
+    return pd.concat([frame, pd.DataFrame(exact)], axis=1)[table.column_names] if exact else frame
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    exact = {name for name in table.column_names if _has_null_integers(table[name])}
-    frame = table.drop_columns(exact).to_pandas()
-    for place, name in enumerate(table.column_names):
-        if name in exact:
-            dtype = table[name].type
-            wanted = (
-                pd.ArrowDtype(dtype)
-                if pa.types.is_nested(dtype)
-                else pd.array(np.empty(0, dtype.to_pandas_dtype())).dtype
-            )
-            frame.insert(place, name, wanted.__from_arrow__(table[name]))
-    return frame
+    return _frame(table, {name for name in table.column_names if _has_null_integers(table[name])})
+
+
+def to_partition(table: pa.Table, schema: pa.Schema) -> pd.DataFrame:
+    """With types that follow from the schema alone, so that all the partitions of a DataFrame agree."""
+    table = decoded(pa.Table.from_arrays(table.columns, schema=schema))
+    native = (pa.types.is_floating, pa.types.is_timestamp, types.is_text)
+    return _frame(table, {field.name for field in table.schema if not any(kind(field.type) for kind in native)})
+
+
+def to_nested_pandas(table: pa.Table) -> Any:
+    """As LSDB holds rows: in Arrow types, with a struct of lists as a nested column."""
+    from nested_pandas.nestedframe.io import from_pyarrow
+
+    return from_pyarrow(decoded(table))
 
 
 def _astropy_values(values: Values) -> Any:
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
     if types.is_text(values.type):
         return frames.to_numpy(values.fill_null("")).astype(str)
+    if types.is_list(values.type) and pa.types.is_struct(values.type.value_type):
+        return np.fromiter(values.to_pylist(), object, len(values))
     return np.ma.getdata(frames.to_numpy(values))
 
 
 def to_astropy(table: pa.Table) -> Table:
-    """Nulls are masked, and a nested column `lc` becomes `lc.mjd`, `lc.mag` and so on."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
+    """Nulls are masked, and nested columns flattened."""
+    table = flattened(table)
     columns: dict[str, Column] = {}
     for field, values in zip(table.schema, table.columns, strict=True):
-        about = {
-            key.decode(): text.decode()
-            for key, text in (field.metadata or {}).items()
-            if key in (b"unit", b"description")
-        }
-        unit = Unit(about["unit"], parse_strict="silent") if about.get("unit") else None
+        known = about(field)
+        unit = Unit(known["unit"], parse_strict="silent") if "unit" in known else None
         kind, masking = (MaskedColumn, {"mask": mask(pc.is_null(values)).copy()}) if values.null_count else (Column, {})
-        name = unused_name(field.name, columns)
-        columns[name] = kind(
-            _astropy_values(values), unit=unit, description=about.get("description"), copy=False, **masking
+        columns[field.name] = kind(
+            _astropy_values(values), unit=unit, description=known.get("description"), copy=False, **masking
         )
     return Table(columns, copy=False)

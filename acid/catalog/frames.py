@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Values, ints, mask, whole
+from acid.arrays import Ints, Values, ints, mask, whole
 from acid.errors import ValidationError
 
 
@@ -41,7 +41,7 @@ def to_array(values: Any) -> Any:
         values = np.ma.MaskedArray(np.asarray(values.unmasked), values.mask)
     if not isinstance(values, np.ndarray):
         return pa.array(values)
-    if values.dtype == object and any(isinstance(row, np.ndarray) for row in values.flat):
+    if values.dtype == object and any(isinstance(row, np.ndarray) for row in np.ma.getdata(values).flat):
         return _ragged(values)
     missing, data = np.ma.getmask(values), np.asarray(np.ma.getdata(values))
     if data.ndim > 1:
@@ -63,18 +63,19 @@ def _ragged(rows: Any) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(lengths.cumsum(), pa.int32()), items, mask=pa.array(missing))
 
 
+def rows_of(items: Any, lengths: Ints) -> Any:
+    """An array of arrays, cut from `items`."""
+    rows, stops = np.empty(len(lengths), object), np.cumsum(lengths).tolist()
+    for row, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+        rows[row] = items[start:stop]
+    return rows
+
+
 def to_numpy(values: Values) -> Any:
     """Null floats are NaN; integers and booleans with nulls are masked, so they stay exact."""
     values = whole(values)
     if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-        items, stops = (
-            to_numpy(pc.list_flatten(values)),
-            np.cumsum(ints(pc.list_value_length(values).fill_null(0))).tolist(),
-        )
-        rows = np.empty(len(values), object)
-        for row, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
-            rows[row] = items[start:stop]
-        return rows
+        return rows_of(to_numpy(pc.list_flatten(values)), ints(pc.list_value_length(values).fill_null(0)))
     if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
         return np.ma.MaskedArray(
             to_numpy(values.fill_null(pa.scalar(0).cast(values.type))), mask(values.is_null()).copy()
@@ -112,7 +113,11 @@ def _from_pandas(frame: Any) -> pa.Table:
         name for name, values in frame.items() if values.dtype == object and infer_dtype(values) == "mixed-integer"
     ]
     frame = frame.astype(dict.fromkeys(mixed, "str")) if mixed else frame
-    return pa.Table.from_pandas(frame, preserve_index=False)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    for place, (_, values) in enumerate(frame.items()):
+        if _is_a(values.dtype, "nested_pandas", "NestedDtype"):  # as a struct of lists, the way HATS stores it
+            table = table.set_column(place, table.field(place).name, values.array.struct_array)
+    return table
 
 
 def _computable(dtype: pa.DataType) -> pa.DataType:

@@ -18,7 +18,7 @@ from acid.catalog.formats.rows import Rows
 from acid.catalog.sources import Position
 from acid.errors import AcidError, RegistryError
 
-SUFFIXES = {
+_SUFFIXES = {
     "csv": ("csv",),
     "tsv": ("tsv", "tab"),
     "text": ("txt", "dat", "psv", "lst"),
@@ -30,7 +30,7 @@ SUFFIXES = {
     "ipac": ("tbl", "ipac"),
     "workbook": ("xlsx", "xls", "ods"),
 }
-_FORMATS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
+_FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ECSV_START = re.compile(r"\s*#\s*%ECSV")
@@ -41,6 +41,10 @@ class FileName(NamedTuple):
     stem: str
     format: str | None
     compression: str | None
+
+
+def by_suffix(suffix: str) -> str | None:
+    return _FORMATS.get(suffix.lower().removeprefix("."))
 
 
 def name_of(location: str) -> FileName:

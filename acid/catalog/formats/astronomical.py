@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from acid.catalog.sources import Position
 
 
@@ -24,7 +26,36 @@ def read_fits(data: bytes, position: Position | None) -> Any:
 
     with quietly(), fits.open(io.BytesIO(data), character_as_bytes=True) as parts:
         tables = [(part, part.columns.names) for part in parts if isinstance(part, fits.BinTableHDU | fits.TableHDU)]
-        return Table.read(_chosen(tables, position), unit_parse_strict="silent", strip_spaces=True)
+        part = _chosen(tables, position)
+        nulls = {column.name: column.null for column in part.columns}
+        for column in part.columns:
+            if getattr(column.format, "p_format", None):
+                column.null = None  # astropy fails on a varying-length column that has one
+        table = Table.read(part, unit_parse_strict="silent", strip_spaces=True)
+        for number, column in enumerate(part.columns, 1):
+            if column.name in table.columns:  # or else it is a part of a SkyCoord
+                about = table[column.name].info
+                about.description = about.description or part.header.get(f"TCOMM{number}")
+                if isinstance(part, fits.BinTableHDU):
+                    _mask_nulls(table, column, np.asarray(part.data)[column.name], nulls[column.name])
+        return table
+
+
+def _mask_nulls(table: Any, column: Any, stored: Any, null: int | None) -> None:
+    """The nulls that astropy misses: undefined logicals, and TNULL in scaled or varying-length columns."""
+    from astropy.table import MaskedColumn
+
+    values = table[column.name]
+    if column.format.format == "L" and not stored.all():
+        table[column.name] = MaskedColumn(values, mask=stored == 0)
+    elif null is not None and column.format.p_format:
+        for place, row in enumerate(values):
+            values[place] = np.ma.MaskedArray(row, row == null)
+    elif null is not None and (column.bzero or column.bscale):
+        # The standard gives TNULL as stored. astropy writes it as scaled, and its own files are to be read too.
+        missing = stored == null
+        if missing.any() or null == np.iinfo(stored.dtype).max:
+            values.mask = missing
 
 
 def read_votable(data: bytes, position: Position | None) -> Any:
@@ -33,7 +64,12 @@ def read_votable(data: bytes, position: Position | None) -> Any:
     with quietly():
         parts = votable.parse(io.BytesIO(data), verify="ignore").iter_tables()
         tables = [(part, [field.name for field in part.fields]) for part in parts]
-        return _chosen(tables, position).to_table(use_names_over_ids=True)
+        table = _chosen(tables, position).to_table(use_names_over_ids=True)
+    for column in table.columns.values():
+        column.description = column.description and " ".join(column.description.split())
+        if column.dtype.kind in "OU" and len(column) and isinstance(column.data.data.flat[0], str):
+            column.mask |= column.data.data == ""  # VOTable does not tell empty text from null
+    return table
 
 
 def read_text(text: str, kind: str) -> Any:

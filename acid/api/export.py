@@ -1,0 +1,169 @@
+"""A query's rows as one file, a Dask DataFrame or an LSDB catalog."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from fsspec.compression import compr
+
+from acid.api import astronomical_files, convert, text_files
+from acid.api.text_files import write_delimited
+from acid.catalog import formats
+from acid.errors import ConfigError, OutputError, ValidationError
+from acid.plan import types
+from acid.plan.relation import INTERNAL, unused_name
+
+if TYPE_CHECKING:
+    from acid.api.query import Query
+
+__all__ = ["FORMATS", "export", "to_dask", "to_lsdb", "write_delimited"]
+
+Pieces: TypeAlias = Iterable[pa.Table]
+_ROW_GROUP_BYTES = 32 << 20
+
+
+def _write_parquet(pieces: Pieces, schema: pa.Schema, stream: BinaryIO) -> None:
+    leaves = convert.flattened(schema.empty_table()).schema
+    floats = [field.name for field in schema if field.type in (pa.float32(), pa.float64())]
+    texts = [field.name for field in leaves if types.is_text(field.type)]
+    options = {"compression": "zstd", "compression_level": 1, "use_dictionary": texts, "use_byte_stream_split": floats}
+    with pq.ParquetWriter(stream, schema, **options) as writer:
+        held, size = [], 0
+        for piece in pieces:  # a row group for each small piece would make the file slow to read
+            held.append(piece)
+            if (size := size + piece.nbytes) >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.concat_tables(held))
+                held, size = [], 0
+        if held:
+            writer.write_table(pa.concat_tables(held))
+
+
+def _write_arrow(pieces: Pieces, schema: pa.Schema, stream: BinaryIO) -> None:
+    """Without dictionaries: the file takes one for a column, and each piece has its own."""
+    with pa.ipc.new_file(stream, convert.decoded(schema.empty_table()).schema) as writer:
+        for piece in pieces:
+            writer.write_table(convert.decoded(piece))
+
+
+def _is_scalar(dtype: pa.DataType) -> bool:
+    return types.is_flat(dtype) and not types.is_bytes(dtype)
+
+
+def _is_list_of(dtype: pa.DataType, *kinds: Callable[[pa.DataType], bool]) -> bool:
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+    return types.is_list(dtype) and any(kind(dtype.value_type) for kind in (*numeric, *kinds))
+
+
+class _Format(NamedTuple):
+    write: Callable[[Pieces, pa.Schema, BinaryIO], None]
+    holds: Callable[[pa.DataType], bool] | None = None  # None for a format that holds all, and compresses itself
+
+
+FORMATS = {
+    "parquet": _Format(_write_parquet),
+    "arrow": _Format(_write_arrow),
+    "csv": _Format(partial(write_delimited, delimiter=","), _is_scalar),
+    "tsv": _Format(partial(write_delimited, delimiter="\t"), _is_scalar),
+    "ecsv": _Format(text_files.write_ecsv, lambda kind: _is_scalar(kind) or _is_list_of(kind, types.is_text)),
+    "fits": _Format(astronomical_files.write_fits, lambda kind: _is_scalar(kind) or _is_list_of(kind, types.is_text)),
+    "votable": _Format(astronomical_files.write_votable, lambda kind: _is_scalar(kind) or _is_list_of(kind)),
+}
+
+
+def export(pieces: Pieces, schema: pa.Schema, path: str | os.PathLike[str], *, format: str | None = None) -> Path:
+    """Write one file. `pieces` is not started unless the format can hold `schema` and the file can be made."""
+    if "://" in str(path):
+        raise OutputError("export writes to local files only.", "Export to a local path, and copy the file from there.")
+    name, target = formats.name_of(os.fspath(path)), Path(path).expanduser()
+    kind = name.format if format is None else formats.by_suffix(str(format))
+    if kind not in FORMATS:
+        raise OutputError(
+            f"Cannot tell a format to write from {target.name if format is None else format!r}.",
+            f"End the name in one of {', '.join(FORMATS)}, or give one as format=. For a HATS catalog, use save().",
+        )
+    write, holds = FORMATS[kind]
+    if name.compression == "zip" or (name.compression and not holds):
+        raise OutputError(f"Cannot write {kind} compressed with {name.compression}.", f"Drop the {target.suffix}.")
+    for field in convert.flattened(schema.empty_table()).schema:
+        if holds and not holds(field.type):
+            raise OutputError(
+                f"The {kind} format cannot hold column {field.name!r}, which is {field.type}.",
+                "Export to Parquet, or leave the column out with select().",
+            )
+    with _replacing(target) as file, _compressed(file, name.compression) as stream:
+        write(pieces, schema, stream)
+    return target
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    try:
+        target = path.resolve()  # a link goes on pointing at the file
+        if target.exists() and not target.is_file():
+            raise OutputError(f"{path} exists, and is not a file.", "Give the name of a file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".acid-{uuid.uuid4().hex}.part")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {path}: {error.strerror or error}.", "Choose a directory that you can write to and has room."
+        ) from None
+
+
+def _compressed(file: BinaryIO, compression: str | None) -> Any:
+    if compression in ("gzip", "zstd"):
+        return pa.CompressedOutputStream(file, compression)
+    return compr[compression](file, mode="wb") if compression else file
+
+
+def to_dask(query: Query) -> Any:
+    """A Dask DataFrame with a partition for each work unit."""
+    from acid.runtime.frames import data_frame  # dask.dataframe takes a while to import
+
+    schema = query.relation.schema
+    to_frame = partial(convert.to_partition, schema=schema)
+    return data_frame(query.connection._engine, query.plan(), to_frame, to_frame(schema.empty_table()))
+
+
+def to_lsdb(query: Query) -> Any:
+    """An LSDB catalog of the rows, in memory, with the coordinates even if they were not selected."""
+    try:
+        import lsdb
+    except ImportError:
+        raise ConfigError("to_lsdb needs LSDB.", "Install it with: pip install 'acid-dask[lsdb]'") from None
+
+    rows, position = query.relation, []
+    items = rows.items(rows.columns)
+    for column in rows.coordinates("to_lsdb"):
+        name = column.name if column.name in items else unused_name(column.name.removeprefix(INTERNAL), items)
+        items[name] = column
+        position.append(name)
+    table = replace(query, relation=rows.project(items, items)).execute().to_arrow()
+    if any(pc.any(pc.is_null(table[name], nan_is_null=True)).as_py() for name in position):
+        raise ValidationError(
+            "LSDB cannot hold rows without a position.", f"Leave them out first: .where('\"{position[1]}\" >= -90')."
+        )
+    frame = convert.to_nested_pandas(table)
+    margin = {} if len(frame) else {"margin_threshold": None}  # LSDB fails to build one round no rows
+    return lsdb.from_dataframe(frame, ra_column=position[0], dec_column=position[1], catalog_name=rows.alias, **margin)

@@ -1,0 +1,34 @@
+"""A plan as a Dask DataFrame."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import dask.dataframe
+import pyarrow as pa
+
+from acid.physical.lowering import Lowering
+from acid.plan.nodes import Node
+from acid.runtime.engine import Engine
+from acid.runtime.graph import Graph
+
+
+def data_frame(engine: Engine, plan: Node, to_frame: Callable[[pa.Table], Any], meta: Any) -> Any:
+    """The tasks are the plan's own, and run on whichever scheduler computes the DataFrame."""
+    last = Lowering(engine.resources).lower(engine.prepare(plan)).then("to_pandas", to_frame)
+    if not last.units:
+        return dask.dataframe.from_pandas(meta, npartitions=1)
+    graph = Graph(last, fuse=True, shared_memory=False)
+    divisions = (None,) * (len(graph.outputs) + 1)
+    return dask.dataframe.from_graph(_Tasks(graph.high_level()), meta, divisions, graph.outputs, "acid")
+
+
+class _Tasks(dict[Any, Any]):
+    """Named at random, since Dask would hash every task for a name, with the rows of any target list in it."""
+
+    def __init__(self, tasks: Any) -> None:
+        super().__init__(tasks)
+        self._token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
