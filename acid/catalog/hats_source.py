@@ -76,8 +76,9 @@ class HatsSource(TiledSource):
     def _check_kind(self) -> None:
         properties = self.properties
         if not has_rows(properties):
+            kind = CatalogType(properties.catalog_type).value
             raise RegistryError(
-                f"{self.name!r} is a HATS {CatalogType(properties.catalog_type).value} table, with no rows of its own to query.",
+                f"{self.name!r} is a HATS {kind} table, with no rows of its own to query.",
                 f"Open the catalog that it belongs to ({properties.primary_catalog}).",
             )
         frame = str(getattr(properties, "hats_frame", "equatorial"))
