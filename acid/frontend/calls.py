@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from acid.errors import ValidationError, match_name, suggest
 from acid.frontend.scope import Table
-from acid.frontend.syntax import only, unsupported
+from acid.frontend.syntax import only, parts, unsupported
 from acid.plan import aggregates, functions
 from acid.plan.expr import Expr, Frame, Literal, SortKey, literal
 from acid.plan.functions import ALIASES, FUNCTIONS, call
@@ -27,7 +27,7 @@ def bind(binder: Binder, node: exp.Expr) -> Expr:
     if isinstance(node, exp.Filter):
         condition, node = binder.bind(node.expression.this), node.this
     if isinstance(node, exp.WithinGroup):
-        within, node = node.expression, node.this
+        within, node = node.expression or exp.Order(), node.this
     if not isinstance(node, exp.Anonymous):
         raise unsupported(node)
     name = node.name.lower()
@@ -77,7 +77,7 @@ def _of_many_rows(
 ) -> tuple[str, list[Expr], list[SortKey]]:
     """The name, arguments and order that remain once DISTINCT, FILTER and WITHIN GROUP are spelled out."""
     order: list[SortKey] = []
-    if len(given) == 1 and isinstance(given[0], exp.Order):
+    if len(given) == 1 and isinstance(given[0], exp.Order) and given[0].this:
         order = [key for item in given[0].expressions for key in binder.sort_keys(item)]
         given = [given[0].this]
     if len(given) == 1 and isinstance(given[0], exp.Distinct):
@@ -92,7 +92,7 @@ def _of_many_rows(
         given = []
     args = list(map(binder.bind, given))
     if within:
-        keys = [key for item in within.expressions for key in binder.sort_keys(item)]
+        keys = [key for item in parts(within) for key in binder.sort_keys(item)]
         if len(keys) != 1 or keys[0].descending or not name.startswith(("percentile", "quantile", "mode")):
             raise ValidationError("WITHIN GROUP takes one ascending key, after a percentile or MODE.")
         args.insert(0, keys[0].expr)
@@ -113,9 +113,7 @@ def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -
         over = named[found]
     only(over, "this", "partition_by", "order", "spec", "over")
     order = (
-        [key for item in over.args["order"].expressions for key in binder.sort_keys(item)]
-        if over.args.get("order")
-        else []
+        [key for item in parts(over.args["order"]) for key in binder.sort_keys(item)] if over.args.get("order") else []
     )
     partition = [binder.bind(key) for key in over.args.get("partition_by") or ()]
     return aggregates.window(
@@ -125,11 +123,13 @@ def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -
 
 def _frame(binder: Binder, spec: exp.WindowSpec) -> Frame:
     only(spec, "kind", "start", "start_side", "end", "end_side")
+    if not spec.args.get("start"):
+        raise ValidationError("This window frame has no start.", "Write ROWS BETWEEN 2 PRECEDING AND CURRENT ROW.")
     by_rows = str(spec.args["kind"]).upper() == "ROWS"
 
     def offset(end: str, unbounded_side: str) -> int | None:
         value, side = spec.args.get(end) or "CURRENT ROW", str(spec.args.get(f"{end}_side")).upper()
-        if value == "CURRENT ROW":
+        if value == "CURRENT ROW" and side == "NONE":
             return 0
         if value == "UNBOUNDED" and side == unbounded_side:
             return None

@@ -11,7 +11,7 @@ from acid.frontend import calls
 from acid.frontend.scope import Names, Scope
 from acid.frontend.syntax import Text, only, unsupported
 from acid.plan import functions, types
-from acid.plan.expr import Expr, Literal, SortKey, literal
+from acid.plan.expr import Expr, Literal, SortKey, bounded, literal
 from acid.plan.functions import call
 
 _BINARY: dict[type[exp.Expr], str] = {
@@ -34,6 +34,13 @@ _BINARY: dict[type[exp.Expr], str] = {
     exp.BitwiseRightShift: ">>",
     exp.DPipe: "||",
     exp.RegexpLike: "regexp_matches",
+}
+
+_BIT_RANKS: dict[type[exp.Expr], int] = {
+    exp.BitwiseOr: 0,
+    exp.BitwiseAnd: 1,
+    exp.BitwiseLeftShift: 2,
+    exp.BitwiseRightShift: 2,
 }
 
 _TYPES = {
@@ -68,7 +75,7 @@ class Binder:
 
     def bind(self, node: exp.Expr) -> Expr:
         with self.text.blaming(node):
-            return self._bind(node)
+            return bounded(self._bind(node))
 
     def seeing(self, aliases: Mapping[str, Expr], *, first: bool = False) -> "Binder":
         return replace(self, scope=replace(self.scope, aliases=aliases, aliases_first=first))
@@ -84,6 +91,7 @@ class Binder:
             return self.subqueries[id(node)]
         if type(node) in _BINARY:
             only(node, "this", "expression", "safe", "typed")
+            _check_grouping(node)
             return call(_BINARY[type(node)], self.bind(node.this), self.bind(node.expression))
         match node:
             case exp.Column() if not node.is_star:
@@ -153,6 +161,8 @@ class Binder:
             if node.args.get("query"):
                 raise calls.misplaced_subquery()
             only(node, "this", "expressions", "negate")
+            if len(node.expressions) == 1 and isinstance(ids := node.expressions[0], exp.RawString):
+                return functions.is_among_integers(subject, [int(digits) for digits in ids.name.split(",")])
             return functions.is_in(subject, [self._bind(choice) for choice in node.expressions])
         if isinstance(node, exp.Between):
             only(node, "this", "low", "high", "negate")
@@ -165,7 +175,7 @@ class Binder:
             return call("is_null", subject)
         if isinstance(node.expression, exp.Boolean):
             return call("coalesce", call("=", types.condition(subject), _literal(node.expression)), literal(False))
-        if isinstance(node.expression, exp.Column) and node.expression.name.lower() == "nan":
+        if isinstance(node.expression, exp.Column) and node.expression.sql().lower() == "nan":
             return call("isnan", subject)
         raise unsupported(node, "IS takes NULL, NAN, TRUE or FALSE.")
 
@@ -184,6 +194,17 @@ class Binder:
             branches.append((call("=", subject, test) if subject else test, self.bind(branch.args["true"])))
         default = node.args.get("default")
         return functions.case(branches, self.bind(default) if default else literal(None))
+
+
+def _check_grouping(node: exp.Expr) -> None:
+    """Refuse operators in a row that SQL groups in one way, and a reader who knows Python in another."""
+    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.SubqueryPredicate)]
+    if isinstance(node, exp.Predicate) and any(isinstance(side, exp.Predicate | exp.Not) for side in sides):
+        raise ValidationError(
+            "Comparisons cannot be chained.", "Write a < x AND x < b, or x BETWEEN a AND b; or add parentheses."
+        )
+    if _BIT_RANKS.get(type(node.this), 3) < _BIT_RANKS.get(type(node), 0):
+        raise ValidationError("These bit operators group differently in SQL and in Python.", "Add parentheses.")
 
 
 def _literal(node: exp.Expr) -> Expr:
@@ -213,6 +234,7 @@ def _escaped_by_backslash(pattern: str, escape: str | None) -> str:
 
 
 def _data_type(node: exp.DataType) -> pa.DataType:
+    only(node, "this", "kind", "expressions", "nested")
     name = str(node.args.get("kind") or getattr(node.this, "name", "")).upper()
     if name not in _TYPES or node.expressions:
         raise ValidationError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -15,9 +16,9 @@ from acid.frontend.expressions import Binder
 from acid.frontend.joins import bind_join, conjuncts
 from acid.frontend.scope import Names, Scope
 from acid.frontend.select_list import bind_items
-from acid.frontend.syntax import Text, only, unsupported
+from acid.frontend.syntax import Text, only, parts, unsupported
 from acid.plan import joins, verbs
-from acid.plan.expr import AggregateCall, Expr, Literal, SortKey, literal, walk
+from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, literal, walk
 from acid.plan.functions import all_of, call
 from acid.plan.nodes import Aggregate, Project
 from acid.plan.relation import Relation, internal_name
@@ -53,6 +54,8 @@ class _Query:
                 node, "Run each SELECT apart, and combine the results." if isinstance(node, exp.SetOperation) else None
             )
         only(node, *_CLAUSES)
+        _check_named_once(node.ctes, "CTEs")
+        _check_named_once(node.args.get("windows") or (), "windows")
         query = self
         if clause := node.args.get("with_"):
             only(clause, "expressions")
@@ -113,19 +116,20 @@ class _Query:
             raise ParseError("SELECT has nothing to select.")
         source = node.args.get("from_")
         scope = self._operand(source.this) if source else Scope.of(_one_row())
-        binder = self._with_scalars(self._binder(self._joined(scope, node)), node)
+        binder, scalars = self._with_scalars(self._binder(self._joined(scope, node)), node)
         items = bind_items(binder, node.expressions)
         binder = binder.seeing(dict(items))
         rows = binder.scope.rows
         if where := node.args.get("where"):
             rows = self._where(binder, where.this)
-        rows = self._shaped(binder, node, rows, items)
+        rows = self._shaped(binder, node, rows, items, scalars)
         return self._limited(binder, node, rows)
 
-    def _with_scalars(self, binder: Binder, select: exp.Select) -> Binder:
-        """Join on the one row of each subquery that gives a single aggregate."""
+    def _with_scalars(self, binder: Binder, select: exp.Select) -> tuple[Binder, dict[Expr, Relation]]:
+        """Join on the one row of each subquery that gives a single aggregate. Also gives those, by their values."""
         rows = binder.scope.rows
         values: dict[int, Expr] = {}
+        scalars: dict[Expr, Relation] = {}
         for node in _scalar_subqueries(select):
             with self.text.blaming(node):
                 inner = replace(self, outer=binder.scope).bind(node)
@@ -134,17 +138,12 @@ class _Query:
                     base = base.input
                 if len(inner.columns) != 1 or not isinstance(base, Aggregate) or base.keys:
                     raise misplaced_subquery()
-                value, one, other = (
-                    internal_name(f"{name}{len(values)}", rows.node.schema) for name in ("scalar", "one", "other")
-                )
-                inner = verbs.select(inner, [(value, inner.column(inner.columns[0])), (other, literal(1))])
-                rows = verbs.with_columns(rows, {one: literal(1)}, shown=False)
-                rows = replace(
-                    joins.join(rows, inner, [call("=", rows.node.column(one), inner.node.column(other))]),
-                    columns=rows.columns,
-                )
-                values[id(node)] = rows.node.column(value)
-        return replace(binder, scope=binder.scope.over(rows), subqueries=values)
+                name = internal_name("scalar", rows.node.schema)
+                inner = verbs.select(inner, [(name, inner.column(inner.columns[0]))])
+                rows = joins.beside(rows, inner)
+                values[id(node)] = rows.node.column(name)
+                scalars[rows.node.column(name)] = inner
+        return replace(binder, scope=binder.scope.over(rows), subqueries=values), scalars
 
     def _where(self, binder: Binder, condition: exp.Expr) -> Relation:
         rows, tests = binder.scope.rows, []
@@ -168,22 +167,27 @@ class _Query:
             columns=rows.columns,
         )
 
-    def _shaped(self, binder: Binder, node: exp.Select, rows: Relation, items: Items) -> Relation:
+    def _shaped(
+        self, binder: Binder, node: exp.Select, rows: Relation, items: Items, scalars: Mapping[Expr, Relation]
+    ) -> Relation:
         """GROUP BY, HAVING, windows, QUALIFY, DISTINCT and ORDER BY, in SQL's order."""
-        after_groups = binder.seeing(dict(items), first=True)
+        keys = _group_keys(binder, node.args["group"], items) if node.args.get("group") else None
+        key_names = {key.name for key in keys or () if isinstance(key, Column)}
+        after_groups = binder.seeing({name: expr for name, expr in items if name not in key_names}, first=True)
         having, qualify = (
             after_groups.bind(part.this) if (part := node.args.get(key)) else literal(True)
             for key in ("having", "qualify")
         )
         order = (
-            [key for item in node.args["order"].expressions for key in _order_keys(binder, item, items)]
+            [key for item in parts(node.args["order"]) for key in _order_keys(binder, item, items)]
             if node.args.get("order")
             else []
         )
         exprs = [having, qualify, *(expr for _, expr in items), *(key.expr for key in order)]
-        keys = _group_keys(binder, node.args["group"], items) if node.args.get("group") else None
         if keys is not None or node.args.get("having") or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
-            rows, exprs = verbs.group(rows, keys or (), exprs)
+            rows, exprs = verbs.group(rows, keys or (), exprs, constants=scalars)
+            for value in dict.fromkeys(part for part in walk(*exprs) if part in scalars):
+                rows = rows if scalars[value].columns[0] in rows.node.schema else joins.beside(rows, scalars[value])
         rows = verbs.where(rows, exprs[0]) if node.args.get("having") else rows
         rows, (qualify, *exprs) = verbs.windows(rows, exprs[1:])
         rows = verbs.where(rows, qualify) if node.args.get("qualify") else rows
@@ -212,6 +216,12 @@ class _Query:
         return verbs.limit(rows, counts.get("limit"), counts.get("offset", 0)) if counts else rows
 
 
+def _check_named_once(nodes: Iterable[exp.Expr], plural: str) -> None:
+    for name, count in Counter(node.alias or node.name for node in nodes).items():
+        if count > 1:
+            raise ValidationError(f"Two {plural} are both called {name!r}.", "Give each its own name.")
+
+
 def _one_row() -> Relation:
     """What a SELECT with no FROM selects from."""
     return replace(verbs.scan(TableSource("constants", pa.table({"$row": [0]})), "constants"), columns=())
@@ -225,7 +235,7 @@ def _aliased(rows: Relation, node: exp.Expr) -> Relation:
 
 
 def _scalar_subqueries(select: exp.Select) -> Iterator[exp.Subquery]:
-    for clause in [*select.expressions, *filter(None, [select.args.get("where")])]:
+    for clause in [*select.expressions, *filter(None, map(select.args.get, ("where", "having", "qualify", "order")))]:
         for node in clause.walk(prune=lambda part: isinstance(part, exp.Query)):
             if isinstance(node, exp.Subquery) and node.arg_key != "query":
                 yield node
@@ -233,10 +243,16 @@ def _scalar_subqueries(select: exp.Select) -> Iterator[exp.Subquery]:
 
 def _by_number(binder: Binder, node: exp.Expr, items: Items) -> Expr | None:
     """The select item that an ordinal stands for."""
-    if not isinstance(node, exp.Literal):
+    if not isinstance(node.this if isinstance(node, exp.Neg) else node, exp.Literal):
         return None
     with binder.text.blaming(node):
-        if not (node.is_int and 1 <= int(node.name) <= len(items)):
+        if not (
+            isinstance(node, exp.Literal)
+            and node.name.isdecimal()
+            and len(node.name) < 9
+            and node.is_number
+            and 1 <= int(node.name) <= len(items)
+        ):
             raise ValidationError(
                 f"Expected a column, or its place in the select list from 1 to {len(items)}.",
                 'A name goes in "double quotes".',
@@ -252,6 +268,6 @@ def _order_keys(binder: Binder, node: exp.Expr, items: Items) -> list[SortKey]:
 
 def _group_keys(binder: Binder, node: exp.Group, items: Items) -> list[Expr]:
     only(node, "expressions", "all")
-    if node.args.get("all"):
+    if node.args.get("all") and not node.expressions:
         return [expr for _, expr in items if not any(isinstance(part, verbs.MANY_ROWS) for part in walk(expr))]
     return [_by_number(binder, key, items) or binder.bind(key) for key in node.expressions]

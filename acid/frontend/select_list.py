@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
+from acid.errors import ValidationError
 from acid.frontend.expressions import Binder
 from acid.frontend.syntax import only
 from acid.plan.expr import Call, Column, Expr
@@ -50,4 +51,6 @@ def _star(binder: Binder, node: exp.Expr) -> list[tuple[str, Expr]]:
         merged = {name for table in scope.tables for name in table.merged}
         names = tuple(name for name in scope.rows.columns if name not in merged)
     left_out = [binder.bind(name) for name in star.args.get("except_") or ()]
+    if stray := [expr for expr in left_out if not (isinstance(expr, Column) and expr.name in names)]:
+        raise ValidationError(f"{stray[0]} is not among the columns of this *.")
     return [(name, scope.flat(name)) for name in names if scope.flat(name) not in left_out]

@@ -11,6 +11,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from acid.errors import AcidError, ParseError, ValidationError
+from acid.frontend.tokens import read
 
 MAX_LENGTH = 5_000_000  # characters
 MAX_DEPTH = 100
@@ -52,34 +53,11 @@ class _Acid(Dialect):
                 parsed.meta[_SPAN] = first.start, self._prev.end + 1
             return parsed
 
+        def _warn_unsupported(self) -> None:
+            """The statement is refused, so there is nothing to log."""
+
 
 _DIALECT = _Acid()
-
-
-def _read_in_context(found: list[Token], text: str) -> None:
-    """TOP and RANGE are keywords only where nothing else fits. sqlglot would skip a stray comma."""
-    kinds = [token.token_type for token in found] + [None] * 3
-    words = [token.text.upper() for token in found] + [""] * 3
-    for at, token in enumerate(found):
-        if token.token_type == TokenType.COMMA and kinds[at + 1] in (
-            TokenType.COMMA,
-            TokenType.FROM,
-            TokenType.R_PAREN,
-            None,
-        ):
-            raise _located(ParseError("There is nothing after this comma."), text, token.start, token.end + 1)
-        if token.token_type != TokenType.VAR:
-            continue
-        number_next = TokenType.NUMBER in (kinds[at + 1], kinds[at + 1] == TokenType.L_PAREN and kinds[at + 2])
-        if words[at] == "TOP" and words[at - 1] in ("SELECT", "DISTINCT", "ALL") and number_next:
-            token.token_type = TokenType.TOP
-        elif words[at] == "RANGE" and {"UNBOUNDED", "CURRENT", "PRECEDING"} & set(words[at + 1 : at + 4]):
-            token.token_type = TokenType.RANGE
-
-
-def _located(error: AcidError, text: str, start: int, stop: int) -> AcidError:
-    error.point_at(text, start, stop)
-    return error
 
 
 class Text:
@@ -112,8 +90,7 @@ class Text:
 
     def _parse(self, lead: Token | None) -> exp.Expr:
         try:
-            found = _DIALECT.tokenize(self.text)
-            _read_in_context(found, self.text)
+            found = read(self.text, _DIALECT.tokenize)
             statements = _DIALECT.parser().parse([lead, *found] if lead else found, self.text)
         except SqlglotParseError as error:
             raise self._unreadable(error) from None
@@ -146,7 +123,8 @@ class Text:
         )
         before = detail.get("start_context") or ""
         start = self.text.find(before + near + (detail.get("end_context") or "")) + len(before)
-        return _located(failure, self.text, start, start + len(near))
+        failure.point_at(self.text, start, start + len(near))
+        return failure
 
     def of(self, node: exp.Expr) -> str:
         """An expression as it was written."""
@@ -188,6 +166,14 @@ def _check_depth(tree: exp.Expr) -> None:
 
 def unsupported(node: exp.Expr, hint: str | None = None) -> ValidationError:
     return ValidationError(f"This {type(node).__name__.upper()} syntax is not supported.", hint)
+
+
+def parts(node: exp.Expr) -> list[exp.Expr]:
+    """The items of a clause that has no modifier, and is not empty."""
+    only(node, "expressions")
+    if not node.expressions:
+        raise ParseError(f"This {type(node).__name__.upper()} clause is empty.")
+    return list(node.expressions)
 
 
 def only(node: exp.Expr, *handled: str) -> None:

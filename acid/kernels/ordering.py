@@ -9,6 +9,7 @@ import pyarrow.types as kinds
 
 from acid.arrays import Ints, Values, compiled, floats, frozen, ints, mask, whole
 from acid.kernels.keys import Groups, by_group
+from acid.plan import types
 
 _LAST = np.iinfo(np.int64).max
 _SHORT_RUN = 96  # insertion sort beats a call into NumPy up to here
@@ -81,18 +82,16 @@ def changes(keys: Sequence[Ints], order: Ints, offsets: Ints) -> Ints:
 
 def sortable(values: Values) -> bool:
     dtype = values.type
-    return not (
-        kinds.is_nested(dtype)
-        or kinds.is_null(dtype)
-        or kinds.is_dictionary(dtype)
-        or kinds.is_float16(dtype)
-        or isinstance(dtype, pa.BaseExtensionType)
-    )
+    return types.is_flat(dtype) and not kinds.is_null(dtype) and not kinds.is_float16(dtype)
+
+
+def _decoded(values: Values) -> Values:
+    return values.cast(values.type.value_type) if kinds.is_dictionary(values.type) else values
 
 
 def sorted_rows(keys: Sequence[tuple[Values, bool]]) -> pa.Array:
     """The row numbers in the order of whole columns, each with whether it descends. Stable."""
-    table = pa.table({str(place): values for place, (values, _) in enumerate(keys)})
+    table = pa.table({str(place): _decoded(values) for place, (values, _) in enumerate(keys)})
     return pc.sort_indices(
         table, [(str(place), "descending" if down else "ascending") for place, (_, down) in enumerate(keys)]
     )

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Ints, Values, whole
+from acid.arrays import Ints, Values, ints, whole
 from acid.kernels.evaluate import evaluate
 from acid.kernels.keys import Groups, index_rows
-from acid.kernels.ordering import arrange, changes, sort_words
+from acid.kernels.ordering import arrange, changes, sort_words, sortable, sorted_rows
 from acid.kernels.reducers import State, reduce, reducer, spans
 from acid.kernels.tables import columns_in, table_of, take
 from acid.plan.aggregates import AGGREGATES, RANKINGS
@@ -23,11 +23,21 @@ _FRAME_ITEMS_AT_ONCE = 1 << 22
 class _Arranged:
     """Rows by partition and sort keys. Each array has an entry for each row, in that order."""
 
-    def __init__(self, table: pa.Table, groups: Groups, keys: tuple[SortKey, ...]) -> None:
+    def __init__(self, table: pa.Table, groups: Groups, keys: tuple[SortKey, ...], settle_ties: bool) -> None:
         self._words = [sort_words(evaluate(key.expr, table), key.descending) for key in keys]
         self.order, self._offsets = arrange(groups, self._words)
         self.row = np.arange(len(self.order))
         self.start, self.stop = _bounds(self._offsets)
+        if settle_ties:
+            self._settle_ties(table)
+
+    def _settle_ties(self, table: pa.Table) -> None:
+        """By the other columns, as a sort does: the order in which rows arrive depends on the tiling."""
+        first, past = self.peers
+        if len(tied := np.flatnonzero(past - first > 1)):
+            rows = self.order[tied]
+            others = [(take(values, rows), False) for values in table.columns if sortable(values)]
+            self.order[tied] = rows[ints(sorted_rows([(pa.array(first[tied]), False), *others]))]
 
     @cached_property
     def peers(self) -> tuple[Ints, Ints]:
@@ -53,7 +63,7 @@ def _bounds(offsets: Ints) -> tuple[Ints, Ints]:
 def window(table: pa.Table, calls: Mapping[str, WindowCall]) -> pa.Table:
     partition = next(iter(calls.values())).partition
     groups = index_rows([evaluate(key, table) for key in partition], table.num_rows)[0]
-    arranged: dict[tuple[SortKey, ...], _Arranged] = {}
+    arranged: dict[tuple[tuple[SortKey, ...], bool], _Arranged] = {}
     columns = columns_in(table)
     for name, call in calls.items():
         args = [evaluate(arg, table) for arg in call.inputs]
@@ -62,9 +72,16 @@ def window(table: pa.Table, calls: Mapping[str, WindowCall]) -> pa.Table:
         elif call.name in AGGREGATES and call.frame[:2] == (None, None) and call.name != "list":
             columns[name] = take(reduce(_as_aggregate(call), groups, args), groups.codes)
         else:
-            rows = arranged.get(call.order) or arranged.setdefault(call.order, _Arranged(table, groups, call.order))
+            how = call.order, _tells_ties_apart(call)
+            rows = arranged.get(how) or arranged.setdefault(how, _Arranged(table, groups, *how))
             columns[name] = take(_in_order(call, rows, [take(arg, rows.order) for arg in args]), rows.restore)
     return table_of(columns, table.num_rows)
+
+
+def _tells_ties_apart(call: WindowCall) -> bool:
+    if call.name in AGGREGATES:
+        return call.name == "list" or not call.frame.peers
+    return call.name not in ("rank", "dense_rank", "percent_rank", "cume_dist")
 
 
 def _as_aggregate(call: WindowCall) -> AggregateCall:

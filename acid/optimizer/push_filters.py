@@ -10,11 +10,11 @@ only partition keys. A term that can fail moves past nothing that drops rows.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from acid.plan.expr import Column, Expr, columns_of, substitute, walk
+from acid.plan.expr import Column, Expr, columns_of, substitute
 from acid.plan.functions import can_fail
 from acid.plan.nodes import Aggregate, Crossmatch, Explode, Filter, Join, Node, Pairing, Project, Scan, Sort, Window
 
-_LARGEST_INLINED = 50  # parts of an expression; inlining a chain of them could grow without bound
+_LARGEST_INLINED = 100  # parts of a term; through a chain of projections it could double at each
 
 
 def push_filters(plan: Node) -> Node:
@@ -45,8 +45,9 @@ def _through(node: Node, term: Expr) -> tuple[int, Expr] | None:
     used = columns_of(term)
     if isinstance(node, Project) or (isinstance(node, Aggregate) and node.keys):
         items = node.items if isinstance(node, Project) else node.keys
-        if used <= items.keys() and all(_cheap(items[name]) for name in used):
-            return 0, substitute(term, items)
+        if used <= items.keys() and not any(can_fail(items[name]) for name in used):
+            inlined = substitute(term, items)
+            return (0, inlined) if inlined.size <= max(term.size, _LARGEST_INLINED) else None
     elif isinstance(node, Pairing):
         if used <= node.left.schema.keys():
             return 0, term
@@ -60,10 +61,6 @@ def _through(node: Node, term: Expr) -> tuple[int, Expr] | None:
     ):
         return 0, term
     return None
-
-
-def _cheap(expr: Expr) -> bool:
-    return not can_fail(expr) and sum(1 for _ in walk(expr)) <= _LARGEST_INLINED
 
 
 def _lift_one_sided(node: Join, below: list[list[Expr]]) -> Join:

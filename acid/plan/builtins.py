@@ -8,11 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.types as kinds
 
-from acid.arrays import Floats, floats, ints, whole
+from acid.arrays import Floats, floats, ints, mask, whole
+from acid.errors import ExecutionError
 from acid.plan.types import INT, is_list, is_text
 from acid.sky import healpix, ranges
 from acid.sky.regions import Region
 from acid.sky.sphere import separations
+
+_LONGEST_TEXT = 2**31
 
 
 def _null_where(test: Any, values: Any) -> Any:
@@ -56,6 +59,16 @@ def try_cast(values: Any, dtype: pa.DataType) -> Any:
     return pa.concat_arrays([try_cast(half, dtype) for half in halves]).take(encoded.indices)
 
 
+def as_id(values: Any) -> Any:
+    values = _null_where(pc.invert(pc.and_(pc.is_finite(values), pc.equal(values, pc.floor(values)))), values)
+    if (largest := pc.max(pc.abs(values)).as_py() or 0) >= 2**53:
+        raise ExecutionError(
+            f"The join key {largest:.0f} is a float, and too large for a float to hold an id exactly.",
+            "Load the ids as integers. In pandas, a column with gaps needs dtype='Int64'.",
+        )
+    return values.cast(INT)
+
+
 def is_in(values: Any, choices: pa.Array) -> Any:
     """As `=` would have it: unknown for a null, or for a miss when a choice is null."""
     if kinds.is_floating(values.type):
@@ -95,16 +108,23 @@ def rounded(mode: str, values: Any, digits: pa.Scalar | None = None) -> Any:
     places = 0 if digits is None else digits.as_py()
     if kinds.is_integer(values.type):
         return values if places >= 0 else pc.round(values.cast(INT), places, round_mode=mode)
-    return pc.round(values.cast(pa.float64()) if places else values, places, round_mode=mode)
+    if not places:
+        return pc.round(values, round_mode=mode)
+    # Arrow would raise where scaling overflows, but such a value has no digits to lose.
+    values, scale = values.cast(pa.float64()), 10.0 ** min(abs(places), 308)
+    up, down = (pc.multiply, pc.divide) if places > 0 else (pc.divide, pc.multiply)
+    result = down(pc.round(up(values, scale), round_mode=mode), scale)
+    return pc.if_else(pc.is_finite(result), result, values)
 
 
 def logarithm(first: Any, second: Any = None) -> Any:
     """LOG(x) is natural, and LOG(b, x) is to base b."""
-    return pc.ln(first) if second is None else pc.logb(second, first)
+    return pc.ln(first) if second is None else pc.divide(pc.log10(second), pc.log10(first))
 
 
 def cube_root(values: Any) -> Any:
-    return pc.multiply(pc.sign(values), pc.power(pc.abs(values), 1 / 3))
+    given = whole(_array(values))
+    return _like(pa.array(np.cbrt(floats(given)), mask=mask(given.is_null())), values)
 
 
 def concat(*parts: Any) -> Any:
@@ -123,12 +143,13 @@ def trim(side: Callable[..., Any], values: Any, characters: pa.Scalar | None = N
 def substring(values: Any, start: pa.Scalar, count: pa.Scalar | None = None) -> Any:
     """Counting from 1, or from the end when `start` is negative."""
     first = start.as_py()
-    rest = pc.utf8_slice_codeunits(values, first - 1 if first > 0 else first)
-    if count is None:
-        return rest
-    if count.as_py() < 0:
+    size = _LONGEST_TEXT if count is None else min(count.as_py(), _LONGEST_TEXT)
+    if size < 0:
         raise ValueError("the length is negative")
-    return pc.utf8_slice_codeunits(rest, 0, max(count.as_py() - (first == 0), 0))
+    if first < 0:
+        return pc.utf8_slice_codeunits(values, max(first, -_LONGEST_TEXT), first + size if first + size < 0 else None)
+    first = min(first, _LONGEST_TEXT)
+    return pc.utf8_slice_codeunits(values, max(first - 1, 0), max(first - 1 + size, 0))
 
 
 def right(values: Any, count: pa.Scalar) -> Any:

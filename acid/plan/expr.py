@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from acid.errors import ValidationError
+
+MAX_SIZE = 20_000
+MAX_DEPTH = 120
 _SHOWN_ITEMS = 5
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
@@ -16,6 +21,15 @@ _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 class Expr:
     type: pa.DataType
     args: tuple[Expr, ...]
+
+    @cached_property
+    def size(self) -> int:
+        """Its parts, with one that is used twice counted twice, as it is computed twice."""
+        return 1 + sum(arg.size for arg in self.args)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((arg.depth for arg in self.args), default=0)
 
 
 @dataclass(frozen=True)
@@ -147,6 +161,16 @@ def literal(value: Any, dtype: pa.DataType | None = None) -> Literal:
         value, dtype = (value, pa.uint64()) if 0 <= value < 2**64 else (float(value), pa.float64())
     scalar = pa.scalar(value, dtype)
     return Literal(scalar.type, (), scalar.as_py())
+
+
+def bounded(expr: Expr) -> Expr:
+    """A short text can mean a huge expression, by using each alias twice in the next."""
+    if expr.size > MAX_SIZE or expr.depth > MAX_DEPTH:
+        raise ValidationError(
+            f"This expression, written out, has over {MAX_SIZE:,} parts or is over {MAX_DEPTH} deep.",
+            "Compute part of it in a subquery. For many choices, use IN or a join.",
+        )
+    return expr
 
 
 def walk(*exprs: Expr) -> Iterator[Expr]:

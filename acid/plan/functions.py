@@ -57,6 +57,30 @@ def _bits(args: Sequence[Expr]) -> list[Expr]:
     return types.arithmetic([integer(arg) for arg in args])
 
 
+def _mask(args: Sequence[Expr]) -> list[Expr]:
+    """Beside a uint64, a negative constant such as ~4 stands for its bits."""
+    if any(arg.type == BOOL for arg in args):
+        raise ValidationError("& and | work on the bits of integers.", "Join conditions with AND and OR.")
+    wide = any(arg.type == pa.uint64() for arg in args)
+    return _bits(
+        [
+            literal(arg.value % 2**64) if wide and isinstance(arg, Literal) and type(arg.value) is int else arg
+            for arg in args
+        ]
+    )
+
+
+def _regex(arg: Expr) -> Expr:
+    """Arrow compiles a pattern only once it has a row to test."""
+    pattern = _PATTERN(arg)
+    assert isinstance(pattern, Literal)
+    try:
+        pc.match_substring_regex("", pattern.value)
+    except pa.ArrowInvalid as error:
+        raise ValidationError(f"{error}.") from None
+    return pattern
+
+
 def _signed(arg: Expr) -> Expr:
     arg = number(arg)
     return arg if kinds.is_floating(arg.type) else types.cast(arg, types.INT)
@@ -85,8 +109,8 @@ FUNCTIONS: dict[str, Function] = {
     "isinf": _takes(pc.is_inf, number),
     "isfinite": _takes(pc.is_finite, number),
     "coalesce": Function((1, math.inf), types.unify, pc.coalesce),
-    "greatest": Function((1, math.inf), lambda args: types.unify([number(arg) for arg in args]), pc.max_element_wise),
-    "least": Function((1, math.inf), lambda args: types.unify([number(arg) for arg in args]), pc.min_element_wise),
+    "greatest": Function((1, math.inf), types.unify, pc.max_element_wise),
+    "least": Function((1, math.inf), types.unify, pc.min_element_wise),
     # arithmetic
     "+": Function((2, 2), types.arithmetic, pc.add_checked, can_fail=True),
     "-": Function((2, 2), types.arithmetic, pc.subtract_checked, can_fail=True),
@@ -95,12 +119,12 @@ FUNCTIONS: dict[str, Function] = {
     "%": Function((2, 2), types.arithmetic, builtins.remainder),
     "div": Function((2, 2), _bits, builtins.quotient, can_fail=True),
     "negate": _takes(pc.negate_checked, _signed, can_fail=True),
-    "abs": _takes(pc.abs_checked, _signed, can_fail=True),
+    "abs": _takes(pc.abs_checked, lambda arg: arg if arg.type == pa.uint64() else _signed(arg), can_fail=True),
     "sign": _takes(pc.sign, number),
     "floor": _takes(partial(builtins.rounded, "down"), number),
     "ceil": _takes(partial(builtins.rounded, "up"), number),
     "round": _takes(partial(builtins.rounded, "half_towards_infinity"), number, _COUNT, optional=1, can_fail=True),
-    "trunc": _takes(partial(builtins.rounded, "towards_zero"), number, _COUNT, optional=1),
+    "trunc": _takes(partial(builtins.rounded, "towards_zero"), number, _COUNT, optional=1, can_fail=True),
     **{name: _takes(getattr(pc, name), real) for name in _OF_A_REAL},
     "log": _takes(builtins.logarithm, real, real, optional=1),
     "power": _takes(pc.power, real, real),
@@ -112,9 +136,9 @@ FUNCTIONS: dict[str, Function] = {
     "radians": _takes(partial(pc.multiply, math.pi / 180), real),
     "pi": _takes(lambda: pa.scalar(math.pi)),
     # bits
-    "&": Function((2, 2), _bits, pc.bit_wise_and),
-    "|": Function((2, 2), _bits, pc.bit_wise_or),
-    "bit_xor": Function((2, 2), _bits, pc.bit_wise_xor),
+    "&": Function((2, 2), _mask, pc.bit_wise_and),
+    "|": Function((2, 2), _mask, pc.bit_wise_or),
+    "bit_xor": Function((2, 2), _mask, pc.bit_wise_xor),
     "bit_not": _takes(pc.bit_wise_not, integer),
     "<<": Function((2, 2), _bits, builtins.shift_left, can_fail=True),
     ">>": Function((2, 2), _bits, pc.shift_right_checked, can_fail=True),
@@ -123,7 +147,7 @@ FUNCTIONS: dict[str, Function] = {
     "concat": Function((1, math.inf), _each(_as_text), builtins.concat),
     "like": _takes(lambda s, pattern: pc.match_like(s, pattern.as_py()), text, _PATTERN),
     "ilike": _takes(lambda s, pattern: pc.match_like(s, pattern.as_py(), ignore_case=True), text, _PATTERN),
-    "regexp_matches": _takes(lambda s, pattern: pc.match_substring_regex(s, pattern.as_py()), text, _PATTERN),
+    "regexp_matches": _takes(lambda s, pattern: pc.match_substring_regex(s, pattern.as_py()), text, _regex),
     "starts_with": _takes(lambda s, part: pc.starts_with(s, part.as_py()), text, _PATTERN),
     "ends_with": _takes(lambda s, part: pc.ends_with(s, part.as_py()), text, _PATTERN),
     "contains": _takes(lambda s, part: pc.match_substring(s, part.as_py()), text, _PATTERN),
@@ -165,6 +189,7 @@ ALIASES = {
 _WITH_OPTION: dict[str, Callable[..., Any]] = {
     "cast": lambda call, values: builtins.cast(values, call.type),
     "try_cast": lambda call, values: builtins.try_cast(values, call.type),
+    "as_id": lambda call, values: builtins.as_id(values),
     "in": lambda call, values: builtins.is_in(values, call.option.values),
     "field": lambda call, values: builtins.field(values, call.option),
     "in_region": lambda call, ra, dec: builtins.in_region(call.option, ra, dec),
@@ -226,8 +251,27 @@ def is_in(expr: Expr, choices: Sequence[Expr]) -> Expr:
         return call("=", expr, choices[0])
     if not all(isinstance(choice, Literal) for choice in choices):
         return call("or", *(call("=", expr, choice) for choice in choices))
+    if kinds.is_integer(expr.type):  # one fraction would have all the ids compared as floats
+        choices = [choice for choice in choices if not _is_fraction(choice)] or choices
     expr, *choices = _comparable([expr, *choices])
     return in_values(expr, pa.array([choice.value for choice in choices if isinstance(choice, Literal)], expr.type))
+
+
+def _is_fraction(choice: Expr) -> bool:
+    return isinstance(choice, Literal) and type(choice.value) is float and not choice.value.is_integer()
+
+
+def is_among_integers(expr: Expr, choices: Sequence[int]) -> Expr:
+    """As `is_in`, for a long list: its two extremes settle the type."""
+    expr, *_ = _comparable([expr, literal(min(choices)), literal(max(choices))])
+    if kinds.is_integer(expr.type):
+        return in_values(expr, pa.array(choices, expr.type))
+    return is_in(expr, [literal(choice) for choice in choices])
+
+
+def as_id(expr: Expr) -> Expr:
+    """A float as the integer that it equals, or else null."""
+    return _with_option("as_id", None, expr)
 
 
 def in_values(expr: Expr, values: pa.Array) -> Expr:
@@ -267,4 +311,4 @@ def _call_can_fail(expr: Call) -> bool:
         widens = kinds.is_integer(source) and expr.type == types.INT and source != pa.uint64()
         return not (widens or kinds.is_dictionary(source) or (types.is_number(source) and expr.type == types.FLOAT))
     function = FUNCTIONS.get(expr.name)
-    return expr.name == "user" or bool(function and function.can_fail and not kinds.is_floating(expr.type))
+    return expr.name in ("user", "as_id") or bool(function and function.can_fail and not kinds.is_floating(expr.type))

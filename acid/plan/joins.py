@@ -12,7 +12,7 @@ from acid.plan.aggregates import forbid
 from acid.plan.expr import Expr, SortKey, columns_of, is_call, literal
 from acid.plan.nodes import Aggregate, Collect, Crossmatch, Join, Limit, Pairing, Project, Scan, Sort, anchor
 from acid.plan.relation import INTERNAL, Relation, internal_name, unused_name
-from acid.plan.verbs import MANY_ROWS
+from acid.plan.verbs import MANY_ROWS, with_columns
 from acid.sky.sphere import ROUNDING
 
 _HOWS = ("inner", "left", "anti")
@@ -100,7 +100,7 @@ def join(
     keys, others = [], []
     for term in map(types.condition, terms):
         if pair := _as_keys(term, left, right):
-            keys.append(pair)
+            keys.append(_exact(pair))
         else:
             others.append(term)
     if not keys:
@@ -124,6 +124,26 @@ def join(
         within=within,
     )
     return _paired(left, right, node, nest, ())
+
+
+def beside(rows: Relation, one_row: Relation) -> Relation:
+    """Every row with the hidden columns of `one_row`."""
+    own = internal_name("one", {*rows.node.schema, *one_row.node.schema})
+    other = internal_name("other", {*rows.node.schema, *one_row.node.schema})
+    left, right = (
+        with_columns(side, {name: literal(1)}, shown=False) for side, name in ((rows, own), (one_row, other))
+    )
+    paired = join(left, right, [functions.call("=", left.node.column(own), right.node.column(other))])
+    return replace(paired, columns=rows.columns)
+
+
+def _exact(keys: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Ids meet floats as integers: as floats, hundreds of 64-bit ids would equal each one."""
+    for place, key in enumerate(keys):
+        if is_call(key, "cast") and key.type == types.FLOAT and key.args[0].type == types.INT:
+            exact = (key.args[0], functions.as_id(keys[1 - place]))
+            return exact[::-1] if place else exact
+    return keys
 
 
 def _as_keys(term: Expr, left: Relation, right: Relation) -> tuple[Expr, ...] | None:

@@ -1,6 +1,6 @@
 """The verbs of one relation. SQL and the fluent chain both build their plans here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -90,8 +90,13 @@ def sort(rows: Relation, keys: Sequence[SortKey]) -> Relation:
     return rows.then(Sort(rows.node, checked), row_number=None, shuffled=False)
 
 
-def group(rows: Relation, keys: Sequence[Expr], exprs: Sequence[Expr]) -> tuple[Relation, list[Expr]]:
-    """One row for each group, and `exprs`, made of keys and aggregates, restated on those rows."""
+def group(
+    rows: Relation, keys: Sequence[Expr], exprs: Sequence[Expr], constants: Container[Expr] = ()
+) -> tuple[Relation, list[Expr]]:
+    """One row for each group, and `exprs`, made of keys and aggregates, restated on those rows.
+
+    `constants` are columns that the caller will add to the groups.
+    """
     forbid(MANY_ROWS, "a grouping key", *keys)
     key_items: dict[str, Expr] = {}
     calls: dict[str, AggregateCall] = {}
@@ -99,14 +104,15 @@ def group(rows: Relation, keys: Sequence[Expr], exprs: Sequence[Expr]) -> tuple[
     for key in dict.fromkeys(keys):
         name = unused_name(key.name, key_items) if isinstance(key, Column) else internal_name("key", key_items)
         key_items[name] = types.flat(key)
-        computed[key] = types.cast(Column(key_items[name].type, (), name), key.type)
+        value = Column(key_items[name].type, (), name)
+        computed[key] = literal(None) if key.type == pa.null() else types.cast(value, key.type)
 
     def restate(part: Expr) -> Expr | None:
         if part not in computed and isinstance(part, AggregateCall):
             forbid(AggregateCall, "another aggregate", *part.args)
             name = internal_name(part.name, {*calls, *key_items})
             calls[name], computed[part] = part, Column(part.type, (), name)
-        if part not in computed and isinstance(part, Column):
+        if part not in computed and isinstance(part, Column) and part not in constants:
             raise ValidationError(
                 f"{part} is neither a grouping key nor inside an aggregate.",
                 f"Group by it, or use an aggregate such as MIN({part}).",

@@ -1,0 +1,99 @@
+"""SQL text to tokens, with the slips that sqlglot's parser would step over refused."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from sqlglot.tokenizer_core import Token, TokenType
+
+from acid.errors import ParseError
+
+Tokenize = Callable[[str], list[Token]]
+
+_LONG_ID_LIST = re.compile(r"\bIN\s*+\((\s*+-?[0-9]{1,20}+\s*+(?:,\s*+-?[0-9]{1,20}+\s*+){100,}+)\)", re.IGNORECASE)
+
+# Each clause's place in a query. sqlglot takes them in any order, and WHERE after LIMIT would act before it.
+_PLACES = {
+    TokenType[name]: place
+    for place, names in enumerate(["JOIN", "WHERE", "GROUP_BY", "HAVING", "QUALIFY", "ORDER_BY", "LIMIT OFFSET"])
+    for name in names.split()
+}
+_ENDINGS = {None, *(TokenType[name] for name in "COMMA FROM R_PAREN SEMICOLON WHERE GROUP_BY HAVING ORDER_BY".split())}
+_OPENINGS = {TokenType[name] for name in "COMMA SELECT GROUP_BY ORDER_BY PARTITION_BY ALIAS ON".split()}
+_NEVER_TOGETHER = {
+    (TokenType.L_PAREN, TokenType.COMMA),
+    (TokenType.ASC, TokenType.DESC),
+    (TokenType.COMMA, TokenType.JOIN),
+    *((opening, ending) for opening in _OPENINGS for ending in _ENDINGS),
+}
+
+
+def read(text: str, tokenize: Tokenize) -> list[Token]:
+    found = _with_id_lists_whole(text, tokenize) or tokenize(text)
+    _read_in_context(found)
+    _check(found, text)
+    return found
+
+
+def _with_id_lists_whole(text: str, tokenize: Tokenize) -> list[Token] | None:
+    """Each long list of ids as one raw string: sqlglot would take many seconds over 100,000 numbers."""
+    lists = {match.start(1): match[1] for match in _LONG_ID_LIST.finditer(text)}
+    if not lists:
+        return None
+    blanked = _LONG_ID_LIST.sub(lambda m: f"{text[m.start() : m.start(1)]}'{' ' * (len(m[1]) - 2)}')", text)
+    found = tokenize(blanked)
+    for token in found:
+        if token.token_type == TokenType.STRING and token.start in lists:
+            token.token_type, token.text = TokenType.RAW_STRING, lists.pop(token.start)
+    return None if lists else found  # one was inside a comment or quotes
+
+
+def _read_in_context(found: list[Token]) -> None:
+    """TOP and RANGE are keywords only where nothing else fits."""
+    kinds = [token.token_type for token in found] + [None] * 3
+    words = [token.text.upper() for token in found] + [""] * 3
+    for at, token in enumerate(found):
+        if token.token_type != TokenType.VAR:
+            continue
+        number_next = TokenType.NUMBER in (kinds[at + 1], kinds[at + 1] == TokenType.L_PAREN and kinds[at + 2])
+        if words[at] == "TOP" and words[at - 1] in ("SELECT", "DISTINCT", "ALL") and number_next:
+            token.token_type = TokenType.TOP
+        elif words[at] == "RANGE" and {"UNBOUNDED", "CURRENT", "PRECEDING"} & set(words[at + 1 : at + 4]):
+            token.token_type = TokenType.RANGE
+
+
+def _check(found: list[Token], text: str) -> None:
+    def refuse(token: Token, message: str, hint: str | None = None) -> ParseError:
+        error = ParseError(message, hint)
+        error.point_at(text, token.start, token.end + 1)
+        return error
+
+    reached = [0]  # for each open parenthesis, the place of its latest clause
+    for token, following in pairwise([*found, None]):
+        assert token
+        kind, next_kind = token.token_type, following and following.token_type
+        if (kind, next_kind) in _NEVER_TOGETHER:
+            raise refuse(token, f"Something is missing after {token.text!r}.")
+        if kind == TokenType.PIPE_GT:
+            raise refuse(token, "Pipe syntax is not supported.", "Use a subquery, or the fluent verbs.")
+        if kind == TokenType.L_PAREN:
+            reached.append(0)
+        elif kind == TokenType.R_PAREN and len(reached) > 1:
+            reached.pop()
+        elif kind == TokenType.SELECT:
+            reached[-1] = 0
+        elif kind in _PLACES and _starts_a_clause(token, following):
+            if _PLACES[kind] < reached[-1]:
+                raise refuse(
+                    token,
+                    f"{token.text.upper()} is out of order.",
+                    "The order is FROM, JOIN, WHERE, GROUP BY, HAVING, QUALIFY, ORDER BY, LIMIT.",
+                )
+            reached[-1] = _PLACES[kind]
+
+
+def _starts_a_clause(token: Token, following: Token | None) -> bool:
+    """LIMIT and OFFSET can also be the names of columns."""
+    if token.token_type in (TokenType.LIMIT, TokenType.OFFSET):
+        return following is not None and following.token_type == TokenType.NUMBER
+    return True
