@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from acid.catalog import remote
+from acid.catalog.locations import SSH
 from acid.catalog.locations import is_local as is_local
 from acid.catalog.locations import printable as printable
 
@@ -18,13 +19,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _WAITER = "acid-remote"
-_WAITERS = ThreadPoolExecutor(16, _WAITER)  # they last, since each may hold an SSH connection
+_WAITERS = ThreadPoolExecutor(16, _WAITER)
+_SSH_WAITERS = ThreadPoolExecutor(4, _WAITER)  # each keeps a connection, and sshd limits how many may be starting
 
 
 def each(root: UPath, read: Callable[[T], R], items: Iterable[T]) -> Iterable[R]:
     """`map`, but side by side under a remote root, where most of the time is spent waiting."""
     nested = threading.current_thread().name.startswith(_WAITER)  # to wait for its own pool could be for ever
-    return map(read, items) if is_local(root) or nested else _WAITERS.map(read, items)
+    if is_local(root) or nested:
+        return map(read, items)
+    return (_SSH_WAITERS if root.protocol in SSH else _WAITERS).map(read, items)
 
 
 def read_bytes(path: UPath) -> bytes:
@@ -54,14 +58,15 @@ def local_size(root: UPath, path: str) -> int:
 
 
 class _RemoteBytes(pa.PythonFile):
-    def __init__(self, path: UPath) -> None:
-        self.file = remote.RangeFile(path)
-        super().__init__(self.file, "r")
+    def __init__(self, file: remote.RangeFile, mode: str) -> None:  # Cython has already set it up from these
+        self.file = file
 
 
 def open_bytes(root: UPath, path: str) -> pa.NativeFile:
     """For random access. A remote file fetches just what is read, so `prefetch` before many reads."""
-    return pa.memory_map(os.path.join(root.path, path)) if is_local(root) else _RemoteBytes(root / path)
+    if is_local(root):
+        return pa.memory_map(os.path.join(root.path, path))
+    return _RemoteBytes(remote.RangeFile(root / path), "r")
 
 
 def prefetch(data: pa.NativeFile, metadata: pq.FileMetaData, groups: Sequence[int], columns: Sequence[int]) -> None:
