@@ -24,3 +24,20 @@ def no_default():
     acid.shutdown()
     yield
     acid.shutdown()
+
+
+@pytest.fixture(scope="session")
+def survey_root(tmp_path_factory):
+    return tmp_path_factory.mktemp("survey")
+
+
+@pytest.fixture(scope="session")
+def surveys(survey_root):
+    """Connections to the survey of `oracle`, by layout and by whether the optimizer is on."""
+    from tests import oracle  # most tests need no DuckDB
+
+    ways = [(layout, optimize) for layout in oracle.LAYOUTS for optimize in (True, False)]
+    connections = {way: oracle.connect(survey_root, way[0], optimize=way[1]) for way in ways}
+    yield connections
+    for connection in connections.values():
+        connection.close()
