@@ -66,7 +66,7 @@ def spread(counts: Ints) -> tuple[Ints, Ints]:
 def _set_bits(bits: NDArray[np.uint8], rows: Ints) -> None:
     found = 0
     for byte in range(len(bits)):
-        eight = np.int64(bits[byte])
+        eight = int(np.int64(bits[byte]))
         if eight != 0:
             for bit in range(8):
                 rows[np.uint64(found)] = 8 * byte + bit

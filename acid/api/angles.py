@@ -1,14 +1,18 @@
-"""Angles and positions as users give them."""
+"""Angles, positions and epochs as users give them."""
 
 import math
+from numbers import Real
 from typing import Any
 
 from astropy import units
 from astropy.coordinates import SkyCoord
+from astropy.time import Time
 
 from acid.errors import ValidationError
 from acid.plan.joins import check_radius
 from acid.sky.regions import Cone
+
+_LATEST_YEAR = 15_000  # MJDs since 1900 are larger
 
 
 def arcseconds(angle: Any, name: str) -> float:
@@ -18,6 +22,16 @@ def arcseconds(angle: Any, name: str) -> float:
             f"Write {name}=1 * u.arcsec, after `import astropy.units as u`.",
         )
     return check_radius(float(angle.to_value(units.arcsec)))
+
+
+def julian_year(epoch: Any, name: str) -> float:
+    year = epoch.jyear if isinstance(epoch, Time) and epoch.isscalar else epoch
+    if not (isinstance(year, Real) and abs(float(year)) < _LATEST_YEAR):
+        raise ValidationError(
+            f"{name} must be a Julian year such as 2016.0, or one Time, not {epoch!r}.",
+            'For an MJD, write Time(57388, format="mjd").',
+        )
+    return float(year)
 
 
 def cone(center: Any, radius: Any) -> Cone:

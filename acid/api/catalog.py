@@ -19,13 +19,14 @@ from acid.catalog import frames
 from acid.catalog.sources import TableSource
 from acid.errors import ValidationError
 from acid.frontend import fluent
-from acid.plan import functions, joins, verbs
-from acid.plan.expr import Expr, SortKey
+from acid.plan import epochs, functions, joins, verbs
+from acid.plan.expr import Expr, SortKey, literal
 from acid.plan.nodes import Project, Scan, spine
 from acid.plan.relation import Relation, internal_name
 from acid.sky.regions import Region
 
 if TYPE_CHECKING:
+    from astropy.time import Time
     from astropy.units import Quantity
 
     from acid.api.connection import Connection
@@ -91,6 +92,29 @@ class Catalog(Outputs, Shortcuts[Any]):
             verbs.where(self._relation, functions.in_region(found, *self._relation.coordinates("in_region")))
         )
 
+    def sample(self, fraction: float, *, seed: int = 0) -> Catalog:
+        """Keep about this fraction of the rows: for one seed, always the same ones."""
+        return self._with(verbs.sample(self._relation, fraction, seed))
+
+    def at_epoch(
+        self,
+        target: float | Time,
+        *,
+        epoch: float | Time | str,
+        pmra: str = "pmra",
+        pmdec: str = "pmdec",
+        max_shift: Quantity | None = None,
+    ) -> Catalog:
+        """Move the positions from `epoch` to `target`, each a Julian year or a Time; `epoch` may be a column.
+
+        Motions are in mas/yr, `pmra` with its cos(dec); a null one is none. A row that moves farther
+        than `max_shift`, by default farther than any star would, is an error.
+        """
+        start = self._expression(epoch) if isinstance(epoch, str) else literal(angles.julian_year(epoch, "epoch"))
+        bound = None if max_shift is None else angles.arcseconds(max_shift, "max_shift")
+        motions = self._expression(pmra), self._expression(pmdec)
+        return self._with(epochs.at_epoch(self._relation, angles.julian_year(target, "target"), start, *motions, bound))
+
     def explode(self, *columns: Texts) -> Catalog:
         """A row for each item of these list columns, which run in step, or of a nested column."""
         return self._with(verbs.explode(self._relation, _flattened(columns)))
@@ -109,18 +133,24 @@ class Catalog(Outputs, Shortcuts[Any]):
         self,
         other: Catalog,
         *,
-        radius: Quantity,
+        radius: Quantity | str,
         how: str = "inner",
         maxmatch: int = 1,
         dist_col: str | None = None,
         suffix: str | None = None,
         nested: bool = False,
         order_by: Texts | None = None,
+        max_radius: Quantity | None = None,
+        exclude_self: bool = False,
+        mutual: bool = False,
     ) -> Catalog:
         """Pair each row with its `maxmatch` nearest in `other` within `radius`; -1 keeps them all.
 
         `how="left"` keeps rows with no counterpart, and `how="anti"` only those. `dist_col` names the
         distance, in arcseconds. `nested` gives one row for each left row, with its partners in lists.
+
+        `radius` may be an expression over both sides' columns, in arcseconds, up to `max_radius`.
+        `exclude_self` keeps a row from matching itself. With `mutual`, each must be the other's nearest.
         """
         if not isinstance(other, Catalog):
             raise ValidationError(
@@ -128,12 +158,32 @@ class Catalog(Outputs, Shortcuts[Any]):
                 "Open it first: acid.open(name), or acid.open(table, ra=..., dec=...).",
             )
         right, names = joins.set_apart(self._relation, other._relation, suffix)
-        arcsec, nest = angles.arcseconds(radius, "radius"), self._nest(nested, order_by, names)
-        return self._with(
-            joins.crossmatch(
-                self._relation, right, radius=arcsec, how=how, maxmatch=maxmatch, dist_col=dist_col, nest=nest
-            )
+        pair_radius = None
+        if max_radius is None:
+            if isinstance(radius, str):
+                raise ValidationError(
+                    "A radius that differs by pair needs max_radius.",
+                    "Add, say, max_radius=5 * u.arcsec. For one radius, write radius=1 * u.arcsec.",
+                )
+        elif isinstance(radius, str):
+            pair_radius = fluent.pair_expression(radius, self._relation, right, self._connection._names)
+        else:
+            pair_radius = literal(angles.arcseconds(radius, "radius"))
+        pairs = joins.crossmatch(
+            self._relation,
+            right,
+            radius=angles.arcseconds(radius, "radius")
+            if max_radius is None
+            else angles.arcseconds(max_radius, "max_radius"),
+            how=how,
+            maxmatch=maxmatch,
+            dist_col=dist_col,
+            nest=self._nest(nested, order_by, names),
+            pair_radius=pair_radius,
+            exclude_self=exclude_self,
+            mutual=mutual,
         )
+        return self._with(pairs)
 
     def join(
         self,

@@ -15,6 +15,7 @@ from acid.sky import healpix, ranges
 from acid.sky.ranges import Ranges
 
 HEALPIX_29 = "_healpix_29"
+ROW_ID = "$id"  # tells apart the rows of a tiled catalog; made as they are read
 _TILES_MEASURED = 256
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from acid.errors import ValidationError, match_name, suggest
+from acid.frontend import adql
 from acid.frontend.scope import Table
 from acid.frontend.syntax import only, parts, unsupported
 from acid.plan import aggregates, functions
@@ -204,7 +206,19 @@ def _nullif(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
     return functions.case([(call("=", value, unwanted), literal(None))], value)
 
 
+def _of_position(name: str, constants: int, binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    """A function whose coordinates, if left out, are the row's own."""
+    bound = list(map(binder.bind, args))
+    return call(name, *bound, *(binder.scope.rows.coordinates(name.upper()) if len(bound) == constants else ()))
+
+
 _SPECIAL: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
+    "healpix": partial(_of_position, "healpix", 1),
+    "galactic_l": partial(_of_position, "galactic_l", 0),
+    "galactic_b": partial(_of_position, "galactic_b", 0),
+    "contains": adql.contains,
+    "distance": adql.distance,
+    **dict.fromkeys(adql.SHAPES, adql.misplaced),
     "in_moc": _in_moc,
     "xmatch_distance": _xmatch_distance,
     "xmatch": _join_only,

@@ -11,13 +11,24 @@ from acid.frontend.expressions import Binder
 from acid.frontend.scope import Scope, Table
 from acid.frontend.syntax import only
 from acid.plan import joins
-from acid.plan.expr import Column, Expr, Literal
+from acid.plan.expr import Column, Expr, Literal, literal
 from acid.plan.functions import call
 from acid.plan.nodes import Crossmatch
 from acid.plan.relation import Relation
 
-_RADIUS = {"radius_arcsec": (int, float), "r": (int, float)}
-_XMATCH = {**_RADIUS, "mode": (str,), "dist_col": (str,), "maxmatch": (int,)}
+_NUMBER, _TEXT, _FLAG = (int, float), (str,), (bool,)
+_KINDS: dict[tuple[type, ...], str] = {_NUMBER: "number", _TEXT: "text", _FLAG: "TRUE or FALSE"}
+_RADIUS = {"radius_arcsec": _NUMBER, "r": _NUMBER}
+_XMATCH = {
+    **_RADIUS,
+    "max_radius_arcsec": _NUMBER,
+    "mode": _TEXT,
+    "dist_col": _TEXT,
+    "maxmatch": _NUMBER,
+    "exclude_self": _FLAG,
+    "mutual": _FLAG,
+}
+_SHORT = {"max_radius": "max_radius_arcsec"}
 _MODES = {"nearest": 1, "all": -1}
 
 
@@ -73,7 +84,7 @@ def conjuncts(node: exp.Expr) -> list[exp.Expr]:
     )
 
 
-def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...]]) -> tuple[float, dict[str, Any]]:
+def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...]]) -> tuple[Any, dict[str, Any]]:
     """The radius, and the other named arguments."""
     function, given = node.name.upper(), {}
     for arg in node.expressions:
@@ -83,13 +94,18 @@ def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...
                     f"{function} takes named arguments, so that the radius has a unit.",
                     f"Write {function}(radius_arcsec => 1.0).",
                 )
-            name = arg.this.name.lower()
+            name = _SHORT.get(arg.this.name.lower(), arg.this.name.lower())
             if name not in kinds:
                 raise ValidationError(f"{function} has no argument {name!r}.", suggest(name, kinds, "arguments"))
             value = binder.bind(arg.expression)
-            if name in given or not (isinstance(value, Literal) and type(value.value) in kinds[name]):
-                raise ValidationError(f"Give {name} once, as a constant {'text' if str in kinds[name] else 'number'}.")
-            given[name] = value.value
+            if name in given:
+                raise ValidationError(f"{name} is given twice.")
+            if isinstance(value, Literal) and type(value.value) in kinds[name]:
+                given[name] = value.value
+            elif name in _RADIUS and function == "XMATCH" and not isinstance(value, Literal):
+                given[name] = value
+            else:
+                raise ValidationError(f"{name} takes a constant: {_KINDS[kinds[name]]}.")
     radii = [given.pop(name) for name in _RADIUS if name in given]
     if len(radii) != 1:
         raise ValidationError(f"{function} needs one radius.", f"Write {function}(radius_arcsec => 1.0).")
@@ -98,6 +114,13 @@ def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...
 
 def _crossmatch(binder: Binder, node: exp.Expr, right: Relation, how: str) -> Relation:
     radius, options = _options(binder, node, _XMATCH)
+    if (widest := options.pop("max_radius_arcsec", None)) is not None:
+        radius, options["pair_radius"] = (
+            widest,
+            radius if isinstance(radius, Expr) else literal(joins.check_radius(radius)),
+        )
+    elif isinstance(radius, Expr):
+        raise ValidationError("A radius that differs by pair needs a bound.", "Add max_radius_arcsec => 5, say.")
     if "mode" in options:
         mode = options.pop("mode").lower()
         if mode not in _MODES:
@@ -112,7 +135,8 @@ def _join_on(binder: Binder, condition: exp.Expr, right: Relation, how: str) -> 
     terms = conjuncts(condition)
     radii = [_options(binder, term, _RADIUS)[0] for term in terms if _is_named(term, "within")]
     bound = [binder.bind(term) for term in terms if not _is_named(term, "within")]
-    return joins.join(binder.scope.rows, right, bound, how=how, within=min(radii, default=None))
+    by_distance = None if radii else joins.join_by_distance(binder.scope.rows, right, bound, how)
+    return by_distance or joins.join(binder.scope.rows, right, bound, how=how, within=min(radii, default=None))
 
 
 def _using(names: Sequence[exp.Expr], left: Scope, right: Scope) -> tuple[list[Expr], tuple[Table, ...]]:

@@ -93,7 +93,7 @@ class _Query:
             return self._mapped(node.this)
         if not isinstance(node.this, exp.Identifier):
             raise unsupported(node.this)
-        return self._named(f"{node.db}.{node.name}" if node.db else node.name)
+        return replace(self._named(f"{node.db}.{node.name}"), alias=node.name) if node.db else self._named(node.name)
 
     def _named(self, name: str) -> Relation:
         return self.ctes[cte] if (cte := match_name(name, self.ctes)) else self.names.table(name)

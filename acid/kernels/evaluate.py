@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from acid.arrays import Ints, Values, mask, true_rows
-from acid.kernels import lists, user
+from acid.kernels import keys, lists, user
 from acid.kernels.tables import only, table_of, take
 from acid.plan import functions
 from acid.plan.expr import AggregateCall, Call, Column, Expr, Literal, columns_of
@@ -49,6 +49,9 @@ def _value(expr: Expr, table: pa.Table) -> Any:
         return _logical(expr.name, expr.args, table)
     if expr.name == "case":
         return _case(expr.args, table)
+    if expr.name == "sampled":
+        assert isinstance(expr.option, tuple)
+        return pa.array(keys.sampled([evaluate(arg, table) for arg in expr.args], table.num_rows, *expr.option))
     if isinstance(expr.option, UserCode):
         return user.call_on_columns(expr.option, [evaluate(arg, table) for arg in expr.args], expr.type, table.num_rows)
     if isinstance(expr.option, AggregateCall):

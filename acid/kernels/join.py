@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from acid.kernels.evaluate import evaluate, passing
+from acid.kernels.evaluate import evaluate
 from acid.kernels.keys import equal_pairs
-from acid.kernels.pairs import PairOutput, assemble
-from acid.plan.expr import Expr, columns_of
+from acid.kernels.pairs import PairOutput, assemble, pairs_passing
+from acid.plan.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ def join(left: pa.Table, right: pa.Table, spec: Joining, output: PairOutput) -> 
         [evaluate(key, left) for key in spec.left_keys], [evaluate(key, right) for key in spec.right_keys]
     )
     if spec.terms:
-        tested = assemble(left, right, i, j, PairOutput("inner", None, tuple(columns_of(*spec.terms))), {})
-        kept = passing(tested, spec.terms)
+        kept = pairs_passing(left, right, i, j, spec.terms, {})
         i, j = i[kept], j[kept]
     return assemble(left, right, i, j, output, {})

@@ -10,6 +10,7 @@ from upath import UPath
 
 from acid.arrays import Ints, Values
 from acid.catalog import storage
+from acid.catalog.sources import ROW_ID
 from acid.errors import ExecutionError
 from acid.kernels.pages import PagePicker
 from acid.kernels.tables import columns_in, table_of, take
@@ -31,8 +32,8 @@ def naming(root: UPath, path: str) -> Iterator[None]:
 
 
 class LeafFile:
-    def __init__(self, root: UPath, path: str) -> None:
-        self._where = root, path
+    def __init__(self, root: UPath, path: str, first_id: int = 0) -> None:
+        self._where, self._first_id = (root, path), first_id
         with naming(root, path):
             self._file = storage.open_parquet(root, path)
         self.metadata = self._file.metadata
@@ -47,14 +48,22 @@ class LeafFile:
         return None if index is None else self.metadata.row_group(group).column(index).statistics
 
     def read(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
-        if not fields:
-            return table_of({}, sum(self.metadata.row_group(group).num_rows for group in groups))
+        stored = [field for field in fields if field.name != ROW_ID]
         with naming(*self._where):
-            return _conform(self._file.reader.read_row_groups(groups, self._indices(fields), use_threads=False), fields)
+            table = self._file.reader.read_row_groups(groups, self._indices(stored), use_threads=False)
+            if len(stored) < len(fields):
+                ids = [self._ids(group, np.arange(self.metadata.row_group(group).num_rows)) for group in groups]
+                table = table.append_column(ROW_ID, pa.chunked_array(ids))
+            return _conform(table, fields)
+
+    def _ids(self, group: int, rows: Ints) -> pa.Array:
+        return pa.array(
+            self._first_id + sum(self.metadata.row_group(earlier).num_rows for earlier in range(group)) + rows
+        )
 
     def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
         """Some rows of a group, ascending."""
-        columns: dict[str, Values] = {}
+        columns: dict[str, Values] = {ROW_ID: self._ids(group, rows) for field in fields if field.name == ROW_ID}
         with naming(*self._where):
             if storage.is_local(self._where[0]) and _skips_pages(rows):
                 pages = PagePicker(
@@ -102,7 +111,7 @@ def _skips_pages(rows: Ints) -> bool:
     spanned = int(rows[-1]) // _PAGE_ROWS + 1
     return (
         spanned > 2
-        and 2 * np.count_nonzero(np.diff(np.searchsorted(rows, np.arange(spanned + 1) * _PAGE_ROWS))) <= spanned
+        and 2 * len(np.flatnonzero(np.diff(np.searchsorted(rows, np.arange(spanned + 1) * _PAGE_ROWS)))) <= spanned
     )
 
 

@@ -1,65 +1,113 @@
 """The crossmatch of one unit's rows: find the pairs, rank them, keep the nearest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Floats, Ints, Mask, compiled, floats
+from acid.arrays import Floats, Ints, Mask, compiled, floats, ints
 from acid.catalog.sources import Position
 from acid.kernels.grid import Grid
 from acid.kernels.keys import Groups, by_group
 from acid.kernels.ordering import sort_runs, sortable, sorted_rows
-from acid.kernels.pairs import PairOutput, assemble
-from acid.kernels.tables import take
+from acid.kernels.pairs import PairOutput, assemble, pairs_passing
+from acid.kernels.reducers import sizes
+from acid.kernels.tables import only, take
 from acid.kernels.tree import nearest_pairs
+from acid.plan.expr import Expr, columns_of
 
 Coordinates = tuple[Floats, Floats]
-Pairs = tuple[Ints, Ints, Floats]
+Pairs = tuple[Ints, Ints, Floats]  # left rows, right rows, distances
+
+
+class Side(NamedTuple):
+    position: Position
+    tiebreak: tuple[str, ...]
+    identity: str | None  # given when a row must not match itself
+
+    def coordinates(self, table: pa.Table) -> Coordinates:
+        return floats(table[self.position.ra]), floats(table[self.position.dec])
 
 
 @dataclass(frozen=True)
 class Matching:
-    left: Position
-    right: Position
+    left: Side
+    right: Side
     radius: float
     maxmatch: int | None
     distance: str
-    tiebreak: tuple[str, ...]
+    terms: tuple[Expr, ...]
 
 
-def crossmatch(left: pa.Table, right: pa.Table, spec: Matching, output: PairOutput) -> pa.Table:
-    left_at = floats(left[spec.left.ra]), floats(left[spec.left.dec])
-    right_at = floats(right[spec.right.ra]), floats(right[spec.right.dec])
-    i, j, distances = _candidates(left_at, right_at, spec.radius, spec.maxmatch)
-    order = np.arange(len(i))
+def crossmatch(
+    left: pa.Table, right: pa.Table, spec: Matching, output: PairOutput, rivals: pa.Table | None
+) -> pa.Table:
+    """With `rivals`, the left rows in and around the unit, a pair stands only if it is mutual."""
+    pairs = _nearest(left, right, spec)
+    i, j, distances = pairs if rivals is None else _mutual(pairs, left, right, rivals, spec)
+    return assemble(left, right, i, j, output, {spec.distance: pa.array(distances)})
+
+
+def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
+    enough = None if spec.terms or not spec.maxmatch else spec.maxmatch + bool(spec.left.identity)
+    pairs = _candidates(spec.left.coordinates(left), spec.right.coordinates(right), spec.radius, enough)
+    if spec.left.identity:
+        pairs = _chosen(
+            pairs,
+            np.flatnonzero(ints(left[spec.left.identity])[pairs[0]] != ints(right[spec.right.identity])[pairs[1]]),
+        )
+    if spec.terms:
+        pairs = _chosen(pairs, pairs_passing(left, right, *pairs[:2], spec.terms, {spec.distance: pa.array(pairs[2])}))
+    i, j, distances = pairs
+    order, tied = np.arange(len(i)), np.zeros(len(i), bool)
     sort_runs(i, distances.view(np.int64), order)  # non-negative floats sort as their bits do
-    tied = np.zeros(len(i), bool)
     if _mark_ties(i, distances, order, tied):
-        _break_ties(order, tied, j, right, spec)
-    kept = _keep_leading(i, j, distances, order, spec.maxmatch or len(i))
-    return assemble(left, right, kept[0], kept[1], output, {spec.distance: pa.array(kept[2])})
+        places = np.flatnonzero(tied | np.append(tied[1:], False))
+        order[places] = order[places][_settle(np.cumsum(~tied[places]), take(right, j[order[places]]), spec.right)]
+    return _keep_leading(i, j, distances, order, spec.maxmatch or len(i))
 
 
-def _candidates(left: Coordinates, right: Coordinates, radius: float, maxmatch: int | None) -> Pairs:
-    """Pairs within the radius, among them each left row's nearest, in the order of the left rows."""
+def _mutual(pairs: Pairs, left: pa.Table, right: pa.Table, rivals: pa.Table, spec: Matching) -> Pairs:
+    partners = np.flatnonzero(sizes(Groups(pairs[1], right.num_rows)))
+    used = {*spec.right.position, spec.right.identity, *columns_of(*spec.terms)}
+    asking = take(only(right, [name for name in right.column_names if name in used]), partners)
+    back, nearest, _ = _nearest(asking, rivals, replace(spec, left=spec.right, right=spec.left._replace(tiebreak=())))
+    choice = np.zeros(right.num_rows, np.int64)
+    choice[partners[back]] = nearest
+    chosen, same = choice[pairs[1]], np.ones(len(pairs[0]), bool)
+    for own, theirs in zip(spec.left.coordinates(left), spec.left.coordinates(rivals), strict=True):
+        same &= own[pairs[0]] == theirs[chosen]
+    i, j, _ = pairs = _chosen(pairs, np.flatnonzero(same))
+    # Left rows at one position all got this far, and only one may have the partner.
+    shared = np.flatnonzero(sizes(Groups(j, right.num_rows))[j] > 1)
+    shared = shared[_settle(j[shared], take(left, i[shared]), spec.left)]
+    losers = shared[1:][j[shared[1:]] == j[shared[:-1]]]
+    return _chosen(pairs, np.delete(np.arange(len(i)), losers)) if len(losers) else pairs
+
+
+def _chosen(pairs: Pairs, which: Ints) -> Pairs:
+    return pairs[0][which], pairs[1][which], pairs[2][which]
+
+
+def _candidates(left: Coordinates, right: Coordinates, radius: float, enough: int | None) -> Pairs:
+    """Pairs within the radius in the order of the left rows: all, or at least each row's `enough` nearest."""
     swapped = len(left[0]) < len(right[0])  # a row costs more to put in the grid than to look up
     held, probes = (left, right) if swapped else (right, left)
     # Past this many pairs, a tree finds the nearest sooner.
-    most = 8 * (maxmatch * len(left[0]) + len(right[0])) + 2**16 if maxmatch else np.inf
+    most = 8 * (enough * len(left[0]) + len(right[0])) + 2**16 if enough else np.inf
     batches, total = [], 0
     for batch in Grid(*held, radius, len(probes[0])).pairs(*probes):
         batches.append(batch)
         total += len(batch[0])
-        if maxmatch and total > most:
-            return _by_left(nearest_pairs(left, right, radius, maxmatch), len(left[0]))
+        if enough and total > most:
+            return _by_left(nearest_pairs(left, right, radius, enough), len(left[0]))
     probe, other, distances = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
     return _by_left((other, probe, distances), len(left[0])) if swapped else (probe, other, distances)
 
 
 def _by_left(pairs: Pairs, left_rows: int) -> Pairs:
-    order = by_group(Groups(pairs[0], left_rows))[0]
-    return pairs[0][order], pairs[1][order], pairs[2][order]
+    return _chosen(pairs, by_group(Groups(pairs[0], left_rows))[0])
 
 
 @compiled
@@ -72,13 +120,11 @@ def _mark_ties(left: Ints, distances: Floats, order: Ints, tied: Mask) -> bool:
     return found
 
 
-def _break_ties(order: Ints, tied: Mask, partners: Ints, right: pa.Table, spec: Matching) -> None:
-    """By Dec, RA and then the partners' other columns: never by where or in what order they are stored."""
-    places = np.flatnonzero(tied | np.append(tied[1:], False))
-    rivals = take(right, partners[order[places]])
-    names = dict.fromkeys([spec.right.dec, spec.right.ra, *spec.tiebreak, *right.column_names])
-    keys = [pa.array(np.cumsum(~tied[places])), *(rivals[name] for name in names if sortable(rivals[name]))]
-    order[places] = order[places][sorted_rows([(key, False) for key in keys]).to_numpy()]
+def _settle(ties: Ints, rows: pa.Table, side: Side) -> Ints:
+    """The order of rows by tie, then by Dec, RA and their other columns: never by where they are stored."""
+    names = dict.fromkeys([side.position.dec, side.position.ra, *side.tiebreak, *rows.column_names])
+    keys = [pa.array(ties), *(rows[name] for name in names if sortable(rows[name]))]
+    return ints(sorted_rows([(key, False) for key in keys]))
 
 
 @compiled

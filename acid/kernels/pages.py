@@ -28,7 +28,7 @@ _END, _COUNT, _ENCODING = range(3)  # columns of a list of pages
 def _varint(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
     value = shift = 0
     while at < len(data) and shift < 63:
-        value |= (np.int64(data[at]) & 127) << shift
+        value |= int(np.int64(data[at]) & 127) << shift
         at, shift = at + 1, shift + 7
         if data[at - 1] < 128:
             break

@@ -1,18 +1,18 @@
 """From the row numbers of pairs to the rows of a crossmatch or join."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from acid.arrays import Ints, Values, compiled, frozen
-from acid.kernels.evaluate import evaluate
+from acid.kernels.evaluate import evaluate, passing
 from acid.kernels.keys import Groups
 from acid.kernels.ordering import arrange, sort_words
 from acid.kernels.reducers import as_lists, sizes
 from acid.kernels.tables import columns_in, table_of, take
-from acid.plan.expr import SortKey, columns_of
+from acid.plan.expr import Expr, SortKey, columns_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ def assemble(
         if name in lefts:
             found[name] = lefts[name] if rows is None else take(lefts[name], rows)
     return table_of({name: found[name] for name in output.columns}, left.num_rows if rows is None else len(rows))
+
+
+def pairs_passing(
+    left: pa.Table, right: pa.Table, i: Ints, j: Ints, terms: Sequence[Expr], extra: Mapping[str, Values]
+) -> Ints:
+    return passing(assemble(left, right, i, j, PairOutput("inner", None, tuple(columns_of(*terms))), extra), terms)
 
 
 @compiled

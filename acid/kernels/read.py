@@ -24,6 +24,7 @@ from acid.sky.ranges import Ranges
 
 _SMALL_FILE_ROWS = 50_000  # cheaper to decode whole, and filter together with its neighbours
 _SMALL_SHARE = 0.3  # of a row group's sky, below which its rows are first picked by HEALPix index
+_TILE_ID_BITS = 36
 _SMALL_FILE_BYTES = 8 << 20
 
 
@@ -32,6 +33,7 @@ class Leaf(NamedTuple):
 
     path: str
     terms: tuple[Expr, ...] = ()
+    tile: int = -1  # its number in the catalog, which numbers its rows; a margin's rows get negative ones
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _Piece(NamedTuple):
 def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[Expr, ...] = ()) -> pa.Table:
     """Rows outside `sky` are not needed. `also` are more terms, that came to be known as the query ran."""
     tables = [empty(spec.fields[name] for name in spec.columns)]
-    pieces = (piece for path, terms in leaves for piece in _pieces(spec, Leaf(path, terms + also), sky))
+    pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf._replace(terms=leaf.terms + also), sky))
     if spec.limit is None:
         for terms, run in groupby(pieces, key=lambda piece: piece.untested):
             tables.append(only(keep(concat([piece.table for piece in run]), terms), spec.columns))
@@ -66,8 +68,10 @@ def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[
 def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None) -> Iterator[_Piece]:
     with naming(spec.root, leaf.path):
         paths = storage.files_of(spec.root, leaf.path)
+    first_id = leaf.tile << _TILE_ID_BITS
     for path in paths:
-        file = LeafFile(spec.root, path)
+        file = LeafFile(spec.root, path, first_id)
+        first_id += file.metadata.num_rows
         shares = {group: _share_needed(spec, file, group, leaf, sky) for group in range(file.metadata.num_row_groups)}
         if not (groups := [group for group, share in shares.items() if share]):
             continue

@@ -3,7 +3,7 @@
     Filter(mag < 16, Crossmatch(a, b))  ->  Crossmatch(Scan(a, mag < 16), b)
 
 A term stays above: a limit or a user's table function; the right side of a left or nested join,
-and of a match for the nearest, where it would change the partner; a window, unless it tests
+and of a match for the nearest, where it would change the partner; a mutual match; a window, unless it tests
 only partition keys. A term that can fail moves past nothing that drops rows.
 """
 
@@ -12,7 +12,21 @@ from dataclasses import replace
 
 from acid.plan.expr import Column, Expr, columns_of, substitute
 from acid.plan.functions import can_fail
-from acid.plan.nodes import Aggregate, Crossmatch, Explode, Filter, Join, Node, Pairing, Project, Scan, Sort, Window
+from acid.plan.nodes import (
+    Aggregate,
+    Crossmatch,
+    Explode,
+    Filter,
+    Join,
+    Moved,
+    Node,
+    Pairing,
+    Project,
+    Scan,
+    Sort,
+    Window,
+    is_mutual,
+)
 
 _LARGEST_INLINED = 100  # parts of a term; through a chain of projections it could double at each
 
@@ -50,12 +64,13 @@ def _through(node: Node, term: Expr) -> tuple[int, Expr] | None:
             return (0, inlined) if inlined.size <= max(term.size, _LARGEST_INLINED) else None
     elif isinstance(node, Pairing):
         if used <= node.left.schema.keys():
-            return 0, term
+            return None if is_mutual(node) else (0, term)
         keeps_every_pair = isinstance(node, Join) or (isinstance(node, Crossmatch) and node.maxmatch is None)
         if keeps_every_pair and node.how == "inner" and node.nest is None and used <= node.right.schema.keys():
             return 1, term
     elif (
         (isinstance(node, Sort) and node.limit is None)
+        or (isinstance(node, Moved) and used.isdisjoint(node.position))
         or (isinstance(node, Explode) and used.isdisjoint(node.lists))
         or (isinstance(node, Window) and used <= {key.name for key in node.partition if isinstance(key, Column)})
     ):

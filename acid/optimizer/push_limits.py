@@ -9,7 +9,7 @@ The limit itself rises above a projection that cannot fail: at the top, it ends 
 from dataclasses import replace
 
 from acid.plan.functions import can_fail
-from acid.plan.nodes import Limit, Node, Pairing, Project, Scan, Sort, transform
+from acid.plan.nodes import Limit, Moved, Node, Pairing, Project, Scan, Sort, is_mutual, transform
 
 
 def push_limits(plan: Node) -> Node:
@@ -31,7 +31,7 @@ def _rewrite(node: Node) -> Node:
 def _hint(node: Node, rows: int) -> Node:
     if isinstance(node, Scan | Sort):
         return replace(node, limit=_least(node.limit, rows))
-    if isinstance(node, Project) or (isinstance(node, Pairing) and node.how == "left"):
+    if isinstance(node, Project | Moved) or (isinstance(node, Pairing) and node.how == "left" and not is_mutual(node)):
         return node.with_inputs([_hint(node.inputs[0], rows), *node.inputs[1:]])
     return node
 

@@ -54,7 +54,7 @@ def plan_borders(source: TiledSource, scope: Scope, own: Assignment, sky: Ranges
     assert scope.halo is not None
     pieces, units = scope.pieces
     margin, cached = None, Assignment(np.empty(0, np.int64), 0)
-    for candidate in source.margins():
+    for candidate in source.margins() if scope.use_margins else ():
         if candidate.radius >= scope.halo and (not len(candidate.tiles.sky) or candidate.columns >= set(columns)):
             assigned = Assignment.of(pieces, units, candidate.tiles.sky)
             if _same_tiling(candidate.tiles.sky[assigned.tiles()], source.sky):

@@ -1,4 +1,4 @@
-"""Pixel pruning: the sky outside which a plan gives no rows."""
+"""Pixel pruning: the sky outside which no row of a plan is tiled."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from acid.catalog.sources import Position, TiledSource
 from acid.plan.expr import Call, Column, Expr, Literal, ValueSet, comparison, is_call
-from acid.plan.nodes import ROW_WISE, Crossmatch, Filter, Node, Pairing, Scan, reach
+from acid.plan.nearness import as_centre, as_position, nearness
+from acid.plan.nodes import ROW_WISE, Crossmatch, Filter, Moved, Node, Pairing, Scan, drift, reach
 from acid.sky import healpix, ranges
 from acid.sky.ranges import NOWHERE, SKY_END, WHOLE_SKY, Ranges
-from acid.sky.regions import Region, around_box
+from acid.sky.regions import Cone, Region, around_box
 
 _MOST_RANGES = 20_000  # finer outlines cost more to plan with than they save
 _known: WeakKeyDictionary[Node, Ranges] = WeakKeyDictionary()
@@ -58,7 +59,7 @@ def _coverage(node: Node) -> Ranges:
         return WHOLE_SKY
     sky = coverage(node.inputs[0])
     if isinstance(node, Pairing) and node.how == "inner" and (radius := reach(node)) is not None:
-        return _near(sky, coverage(node.right), radius)
+        return _near(sky, coverage(node.right), radius + drift(node.right))
     if isinstance(node, Filter):  # a region on the partners bounds the rows that they pair with
         for position, radius in _partners(node.input):
             for bound in _regions(node.terms, position):
@@ -67,11 +68,13 @@ def _coverage(node: Node) -> Ranges:
 
 
 def _partners(node: Node) -> Iterator[tuple[Position, float]]:
-    """The position columns of the partners in a run of crossmatches, and how far away they can be."""
-    while isinstance(node, Pairing):
+    """Position columns besides the tiled ones, of partners or after a move, and how far away they can be."""
+    while isinstance(node, Pairing | Filter):
         if isinstance(node, Crossmatch):
-            yield node.right_position, node.radius
-        node = node.left
+            yield node.right_position, reach(node) or 0.0
+        node = node.inputs[0]
+    if isinstance(node, Moved):
+        yield node.position, drift(node)
 
 
 def _near(sky: Ranges, other: Ranges, radius: float) -> Ranges:
@@ -89,6 +92,10 @@ def _regions(terms: Sequence[Expr], position: Position | None) -> Iterator[Range
     for term in terms:
         if isinstance(term, Literal) and not term.value:
             yield NOWHERE
+        elif near := nearness(term):
+            for point, other in ((near.one, near.other), (near.other, near.one)):
+                if position and as_position(point) == position and (centre := as_centre(other)):
+                    yield Cone(*centre, near.radius).outer
         elif found := region_test(term, position):
             yield found[0].outer if found[1] else ranges.complement(found[0].inner)
 

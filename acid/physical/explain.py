@@ -54,6 +54,8 @@ def _lines(node: Node) -> Iterator[str]:
             yield f"Project {_items(node.items)}"
         case nodes.Explode():
             yield f"Explode {listed(node.lists)}"
+        case nodes.Moved():
+            yield f"Moved by up to {node.slack:g} arcsec"
         case nodes.MapPartitions():
             yield f"MapPartitions {node.code}"
         case nodes.Aggregate():
@@ -76,7 +78,9 @@ def _lines(node: Node) -> Iterator[str]:
                 if node.maxmatch == 1
                 else f"{node.maxmatch} nearest"
             )
-            yield f"Crossmatch {_pairing(node)}, {kept} within {node.radius:g} arcsec"
+            yield f"Crossmatch {_pairing(node)}, {'mutual ' * node.mutual}{kept} within {node.radius:g} arcsec"
+            if conditions := [*map(str, node.terms), *["not the row itself"] * bool(node.identities)]:
+                yield f"pairs: {' AND '.join(conditions)}"
         case nodes.Join():
             keys = [f"{one} = {other}" for one, other in zip(node.left_keys, node.right_keys, strict=True)]
             yield f"Join {_pairing(node)} on {' AND '.join([*keys, *map(str, node.terms)])}"

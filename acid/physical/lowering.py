@@ -19,7 +19,7 @@ from acid.physical.stage import Gather, Resources, Stage
 from acid.physical.tiling import Load, Scope, plan_cuts
 from acid.plan import nodes, types
 from acid.plan.aggregates import AGGREGATES
-from acid.plan.expr import Expr, listed
+from acid.plan.expr import Expr, columns_of, listed
 from acid.plan.nodes import Node, anchor, descendants, reach
 from acid.sky.ranges import WHOLE_SKY, Ranges
 
@@ -48,6 +48,8 @@ class Lowering:
                 return self.lower(node.input, scope).then("select", evaluate.project, node.items)
             case nodes.Explode():
                 return self.lower(node.input, scope).then("explode", lists.explode, node.lists)
+            case nodes.Moved():
+                return self.lower(node.input, scope.reaching(node.slack) if scope and scope.halo is not None else scope)
             case nodes.MapPartitions():
                 return self.lower(node.input, eager=eager).then(
                     "map", user.map_table, node.code, node.columns, node.output
@@ -107,17 +109,29 @@ class Lowering:
 
     def _crossmatch(self, node: nodes.Crossmatch, scope: Scope | None) -> Stage:
         assert scope is not None
-        left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(node.radius))
-        spec = match.Matching(
-            node.left_position, node.right_position, node.radius, node.maxmatch, node.distance, node.tiebreak
+        if node.identities and (scope.halo is not None or node.mutual):
+            scope = replace(scope, use_margins=False)
+        radius = reach(node) or 0.0
+        left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(radius))
+        identities = node.identities or (None, None)
+        left_side, right_side = (
+            match.Side(position, tuple(name for name in node.tiebreak if name in side.schema), identity)
+            for side, position, identity in zip(
+                node.inputs, (node.left_position, node.right_position), identities, strict=True
+            )
         )
-        return left.then(f"crossmatch_{_name(node.right)}", match.crossmatch, right, spec, _output(node))
+        spec = match.Matching(left_side, right_side, node.radius, node.maxmatch, node.distance, node.terms)
+        rivals = None
+        if node.mutual:  # the left rows that could be nearer to a partner
+            judged = {*node.left_position, *node.identities, *columns_of(*node.terms)} & node.left.schema.keys()
+            rivals = self.lower(narrow(node.left, map(node.left.column, judged)), scope.reaching(radius + node.radius))
+        return left.then(f"crossmatch_{_name(node.right)}", match.crossmatch, right, spec, _output(node), rivals)
 
     def _join(self, node: nodes.Join, scope: Scope | None) -> Stage:
         if node.within is not None:
             assert scope is not None
             self.notes[node] = ["strategy: by position, with no pass over the keys"]
-            left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(node.within))
+            left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(reach(node) or 0.0))
         elif self._is_small(node.right):
             self.notes[node] = [
                 f"strategy: broadcast the right side, about {estimates.readable(estimates.size(node.right))}"

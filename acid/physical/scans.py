@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from acid.arrays import spread
 from acid.catalog import storage
-from acid.catalog.sources import TableSource, TiledSource
+from acid.catalog.sources import ROW_ID, TableSource, TiledSource
 from acid.kernels import evaluate, read, tables
 from acid.physical import estimates
 from acid.physical.borders import Assignment, Borders, plan_borders
@@ -73,7 +73,9 @@ class TileScan:
         }
         fields = {name: scan.stored_field(name) for name in names}
         self.reading = read.Reading(self.source.tiles.root, scan.columns, fields, self.source.healpix, scan.limit)
-        self.borders = None if scope.halo is None else plan_borders(self.source, scope, self.own, self.sky, names)
+        self.borders = (
+            None if scope.halo is None else plan_borders(self.source, scope, self.own, self.sky, names - {ROW_ID})
+        )
 
     def stage(self, also: Stage | tuple[()] = ()) -> Stage:
         """`also` gives each unit further terms."""
@@ -104,7 +106,7 @@ class TileScan:
 
     def _leaves(self, unit: int) -> list[read.Leaf]:
         return [
-            read.Leaf(self.source.tiles.path(tile), (*self._clip(tile, unit), *self._terms(tile)))
+            read.Leaf(self.source.tiles.path(tile), (*self._clip(tile, unit), *self._terms(tile)), tile)
             for tile in self.own[unit].tolist()
         ]
 
@@ -166,6 +168,7 @@ class TileScan:
                 read.Leaf(
                     source.tiles.path(tile),
                     (functions.on_border(index, source.tiles.pixel(tile)[0], rim_order), *self._terms(tile)),
+                    tile,
                 )
                 for tile in tiles[task * per_task : (task + 1) * per_task].tolist()
             ]

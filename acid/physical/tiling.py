@@ -37,6 +37,7 @@ class Scope:
     cuts: Ints
     sky: Ranges
     halo: float | None = None
+    use_margins: bool = True  # off where border rows must keep their identity
 
     @property
     def units(self) -> int:

@@ -11,7 +11,7 @@ import pyarrow.types as kinds
 from acid.arrays import Floats, floats, ints, mask, whole
 from acid.errors import ExecutionError
 from acid.plan.types import INT, is_list, is_text
-from acid.sky import healpix, ranges
+from acid.sky import healpix, motion, ranges
 from acid.sky.regions import Region
 from acid.sky.sphere import separations
 
@@ -185,6 +185,25 @@ def _on_positions(compute: Callable[..., pa.Array], *args: Any) -> Any:
 
 def separation(*coordinates: Any) -> Any:
     return _on_positions(lambda *degrees: pa.array(separations(*degrees), from_pandas=True), *coordinates)
+
+
+def distance(*coordinates: Any) -> Any:
+    return pc.divide(separation(*coordinates), 3600.0)
+
+
+def coordinate(convert: Callable[[Floats, Floats], Floats], ra: Any, dec: Any) -> Any:
+    return _on_positions(lambda ra, dec: pa.array(convert(ra, dec), from_pandas=True), ra, dec)
+
+
+def moved(max_shift: float, *args: Any) -> pa.StructArray:
+    *position, shift = motion.moved(*map(floats, _broadcast(*args)))
+    if shift > max_shift:
+        raise ExecutionError(
+            f"A row moves {shift:.6g} arcsec, and at_epoch allowed for {max_shift:.6g}: more than any star would.",
+            "Check that the motions are in mas/yr and the epochs in Julian years, or pass a larger max_shift.",
+        )
+    parts = [pa.array(new, from_pandas=bool(old.null_count)) for new, old in zip(position, args, strict=False)]
+    return pa.StructArray.from_arrays(parts, ["ra", "dec"])
 
 
 def healpix_at(order: pa.Scalar, ra: Any, dec: Any) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from acid.errors import ValidationError
 from acid.plan import functions
-from acid.plan.nodes import Crossmatch, Filter, Node, Scan, descendants
+from acid.plan.nodes import Crossmatch, Filter, Moved, Node, Scan, descendants
 from acid.sky.regions import Cone
 
 
@@ -21,6 +21,9 @@ def within_cone(plan: Node, cone: Cone) -> Node:
 def _scoped(node: Node, cone: Cone) -> Node:
     if isinstance(node, Scan) and node.source.position:
         return Filter(node, (functions.in_region(cone, *map(node.column, node.source.position)),))
+    if isinstance(node, Moved):  # the cone holds for the new positions
+        moved = node.with_inputs([_scoped(node.input, replace(cone, radius=cone.radius + node.slack))])
+        return Filter(moved, (functions.in_region(cone, *map(node.column, node.position)),))
     if isinstance(node, Crossmatch):  # a row on the rim may have its partner just outside
         wider = replace(cone, radius=cone.radius + node.radius)
         return node.with_inputs([_scoped(node.left, cone), _scoped(node.right, wider)])

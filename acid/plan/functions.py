@@ -14,6 +14,7 @@ from acid.errors import ValidationError, match_name, suggest
 from acid.plan import builtins, types
 from acid.plan.expr import Call, Expr, Literal, ValueSet, is_call, literal, walk
 from acid.plan.types import BOOL, condition, flat, integer, listy, number, real, text
+from acid.sky import motion
 from acid.sky.regions import Region
 
 Signature = Callable[[Sequence[Expr]], Sequence[Expr]]
@@ -167,6 +168,9 @@ FUNCTIONS: dict[str, Function] = {
     "list_element": _takes(builtins.list_element, listy, lambda arg: types.cast(integer(arg), types.INT)),
     # sky
     "separation": _takes(builtins.separation, real, real, real, real),
+    "distance": _takes(builtins.distance, real, real, real, real),
+    "galactic_l": _takes(partial(builtins.coordinate, motion.galactic_l), real, real),
+    "galactic_b": _takes(partial(builtins.coordinate, motion.galactic_b), real, real),
     "healpix": _takes(builtins.healpix_at, _COUNT, real, real),
 }
 
@@ -193,6 +197,7 @@ _WITH_OPTION: dict[str, Callable[..., Any]] = {
     "in": lambda call, values: builtins.is_in(values, call.option.values),
     "field": lambda call, values: builtins.field(values, call.option),
     "in_region": lambda call, ra, dec: builtins.in_region(call.option, ra, dec),
+    "moved": lambda call, *values: builtins.moved(call.option, *values),
     "on_border": lambda call, index: builtins.on_border(index, *call.option),
 }
 
@@ -213,6 +218,10 @@ def call(name: str, *args: Expr) -> Expr:
         wanted = least if least == most else f"at least {least}" if most == math.inf else f"{least} to {most}"
         raise ValidationError(f"{name.upper()} takes {wanted} argument(s), not {len(args)}.")
     args = tuple(function.check(args))
+    if name == "=" and args[0].type == BOOL:  # ADQL's `1 = CONTAINS(...)` is the test itself, which can prune
+        for test, wanted in (args, args[::-1]):
+            if isinstance(wanted, Literal) and wanted.value is not None:
+                return test if wanted.value else call("not", test)
     if name in ("and", "or"):
         args = tuple(part for arg in args for part in (arg.args if is_call(arg, name) else (arg,)))
     return _typed(Call(pa.null(), args, name))
@@ -296,6 +305,15 @@ def in_region(region: Region, ra: Expr, dec: Expr) -> Expr:
     return _with_option("in_region", region, number(ra), number(dec))
 
 
+def moved(ra: Expr, dec: Expr, pmra: Expr, pmdec: Expr, years: Expr, max_shift: float) -> Expr:
+    return _with_option("moved", max_shift, *map(real, (ra, dec, pmra, pmdec, years)))
+
+
+def sampled(fraction: float, seed: int, values: Sequence[Expr]) -> Expr:
+    """True for about `fraction` of all rows, decided by a hash of the seed and these values."""
+    return Call(BOOL, tuple(map(flat, values)), "sampled", (fraction, seed))
+
+
 def on_border(index: Expr, order: int, rim_order: int) -> Expr:
     return Call(BOOL, (index,), "on_border", (order, rim_order))
 
@@ -311,4 +329,4 @@ def _call_can_fail(expr: Call) -> bool:
         widens = kinds.is_integer(source) and expr.type == types.INT and source != pa.uint64()
         return not (widens or kinds.is_dictionary(source) or (types.is_number(source) and expr.type == types.FLOAT))
     function = FUNCTIONS.get(expr.name)
-    return expr.name in ("user", "as_id") or bool(function and function.can_fail and not kinds.is_floating(expr.type))
+    return expr.name in ("user", "as_id", "moved") or bool(function and function.can_fail and not kinds.is_floating(expr.type))

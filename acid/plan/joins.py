@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 
-from acid.catalog.sources import Position
+from acid.catalog.sources import Position, Source, TableSource, TiledSource
 from acid.errors import ValidationError
 from acid.plan import functions, types
 from acid.plan.aggregates import forbid
-from acid.plan.expr import Expr, SortKey, columns_of, is_call, literal
+from acid.plan.expr import Column, Expr, SortKey, columns_of, is_call, literal, walk
+from acid.plan.nearness import as_position, nearness
 from acid.plan.nodes import Aggregate, Collect, Crossmatch, Join, Limit, Pairing, Project, Scan, Sort, anchor
 from acid.plan.relation import INTERNAL, Relation, internal_name, unused_name
 from acid.plan.verbs import MANY_ROWS, with_columns
@@ -37,6 +38,7 @@ def set_apart(left: Relation, right: Relation, suffix: str | None = None) -> tup
         columns=tuple(names[name] for name in right.columns),
         position=right.position and Position(*(names[name] for name in right.position)),
         row_number=right.row_number and names[right.row_number],
+        identity=right.identity and names[right.identity],
     )
     return renamed, names
 
@@ -56,8 +58,22 @@ def crossmatch(
     maxmatch: int = 1,
     dist_col: str | None = None,
     nest: NestOrder | None = None,
+    pair_radius: Expr | None = None,
+    terms: Sequence[Expr] = (),
+    exclude_self: bool = False,
+    mutual: bool = False,
 ) -> Relation:
-    """`right` has been set apart from `left`. The distance is always carried, and shown as `dist_col`."""
+    """`right` has been set apart from `left`. The distance is always carried, and shown as `dist_col`.
+
+    A `pair_radius`, in arcseconds and over both sides' columns, narrows `radius` for each pair.
+    """
+    if mutual and maxmatch != 1:
+        raise ValidationError("A mutual match is one to one.", "Leave maxmatch at 1.")
+    if exclude_self and not (left.identity and right.identity and _same_catalog(left.origin, right.origin)):
+        raise ValidationError(
+            "exclude_self is for matching a catalog with itself.",
+            "Use the same catalog on both sides, or leave it out.",
+        )
     if isinstance(maxmatch, bool) or not isinstance(maxmatch, Integral) or not (maxmatch >= 1 or maxmatch == -1):
         raise ValidationError(f"maxmatch must be 1 or more, or -1 for every match, not {maxmatch!r}.")
     left, right = _tiled(left, "A crossmatch"), _operand(right, "A crossmatch")
@@ -69,9 +85,12 @@ def crossmatch(
         )
     if dist_col in taken:
         raise ValidationError(f"dist_col {dist_col!r} is already the name of a column.", "Choose another name.")
-    identifier = [
-        name for name in right.columns if name not in right.position and types.is_flat(right.node.schema[name].type)
-    ][:1]
+    distance = dist_col or internal_name("distance", taken)
+    if pair_radius is not None:
+        bound = functions.call("+", types.real(pair_radius), literal(ROUNDING))
+        terms = [functions.call("<=", Column(types.FLOAT, (), distance), bound), *terms]
+    forbid(MANY_ROWS, "a crossmatch", *terms)
+    choosing = [left, right] if mutual else [] if maxmatch == -1 or how == "anti" else [right]
     node = Crossmatch(
         left=left.node,
         right=right.node,
@@ -80,10 +99,41 @@ def crossmatch(
         right_position=right.position,
         radius=check_radius(radius),
         maxmatch=None if maxmatch == -1 else int(maxmatch),
-        distance=dist_col or internal_name("distance", taken),
-        tiebreak=() if maxmatch == -1 or how == "anti" else tuple(identifier),
+        distance=distance,
+        terms=tuple(map(types.condition, terms)),
+        tiebreak=tuple(name for side in choosing for name in _identifier(side)),
+        identities=(left.identity, right.identity) if exclude_self and left.identity and right.identity else (),
+        mutual=bool(mutual),
     )
     return _paired(left, right, node, nest, (dist_col,) if dist_col else ())
+
+
+def _same_catalog(one: Source | None, other: Source | None) -> bool:
+    if isinstance(one, TiledSource) and isinstance(other, TiledSource):
+        return one.tiles.root == other.tiles.root
+    return (
+        isinstance(one, TableSource)
+        and isinstance(other, TableSource)
+        and (one is other or one.table.equals(other.table))
+    )
+
+
+def _identifier(rows: Relation) -> list[str]:
+    """The first column that is not a coordinate, which is nearly always an id."""
+    others = (name for name in rows.columns if name not in (rows.position or ()))
+    return [name for name in others if types.is_flat(rows.node.schema[name].type)][:1]
+
+
+def join_by_distance(left: Relation, right: Relation, terms: Sequence[Expr], how: str) -> Relation | None:
+    """A join on a bound to the distance between the two sides' positions is a crossmatch of all pairs."""
+    for near in filter(None, map(nearness, terms)):
+        if (
+            {as_position(near.one), as_position(near.other)} == {left.position, right.position} - {None}
+            and left.position
+            and right.position
+        ):
+            return crossmatch(left, right, radius=near.radius, how=how, maxmatch=-1, terms=terms)
+    return None
 
 
 def join(
@@ -103,6 +153,12 @@ def join(
             keys.append(_exact(pair))
         else:
             others.append(term)
+    if not keys and any(is_call(part, "distance", "separation") for part in walk(*terms)):
+        left.coordinates("A join on distance"), right.coordinates("A join on distance")
+        raise ValidationError(
+            "A join on distance needs a constant bound, between the first table's position and the joined table's.",
+            "For a radius by row, write XMATCH(radius_arcsec => expression, max_radius_arcsec => 5).",
+        )
     if not keys:
         raise ValidationError(
             "A join needs an equality between its two sides, or XMATCH.",

@@ -9,7 +9,7 @@ from typing import ClassVar, TypeAlias
 
 import pyarrow as pa
 
-from acid.catalog.sources import Position, Source
+from acid.catalog.sources import ROW_ID, Position, Source
 from acid.errors import ValidationError
 from acid.plan import types
 from acid.plan.expr import AggregateCall, Column, Expr, SortKey, WindowCall, column, columns_of, is_call, walk
@@ -68,6 +68,8 @@ class Scan(Node):
         return map(self.stored_field, self.columns)
 
     def stored_field(self, name: str) -> pa.Field:
+        if name == ROW_ID and name not in self.source.schema.names:
+            return pa.field(name, types.INT)
         stored = self.source.schema.field(name).with_nullable(True)
         if name in self.subfields:
             in_list = types.is_list(stored.type)
@@ -127,6 +129,14 @@ class Explode(Unary):
 
     def expressions(self) -> Iterable[Expr]:
         return map(self.input.column, self.lists)
+
+
+@dataclass(frozen=True, eq=False)
+class Moved(Unary):
+    """Says that the rows are now at `position`, up to `slack` arcseconds from where they are tiled."""
+
+    position: Position
+    slack: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,14 +257,18 @@ class Crossmatch(Pairing):
     radius: float  # arcsec
     maxmatch: int | None  # None keeps every match
     distance: str
-    tiebreak: tuple[str, ...] = ()  # right columns that choose between rows at one position
+    terms: tuple[Expr, ...] = ()  # conditions on a pair, before the nearest are chosen
+    tiebreak: tuple[str, ...] = ()  # columns that choose between rows at one position
+    identities: tuple[str, ...] = ()  # of the left and right row, when none may match itself
+    mutual: bool = False  # so that a left row's match depends on the other left rows
 
     def partner_fields(self) -> Iterable[pa.Field]:
         return (*self.right.schema.values(), pa.field(self.distance, types.FLOAT, metadata={"unit": "arcsec"}))
 
     def expressions(self) -> Iterable[Expr]:
-        right = map(self.right.column, (*self.right_position, *self.tiebreak))
-        return (*super().expressions(), *map(self.left.column, self.left_position), *right)
+        both = {**self.left.schema, **self.right.schema}
+        names = (*self.left_position, *self.right_position, *self.tiebreak, *self.identities)
+        return (*super().expressions(), *self.terms, *(column(both[name]) for name in names))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -268,12 +282,22 @@ class Join(Pairing):
         return (*super().expressions(), *self.left_keys, *self.right_keys, *self.terms)
 
 
-ROW_WISE = (Filter, Project, Explode)
+ROW_WISE = (Filter, Project, Explode, Moved)
 
 
 def reach(node: Node) -> float | None:
-    """How far a spatial join looks for partners; None for any other node."""
-    return node.radius if isinstance(node, Crossmatch) else node.within if isinstance(node, Join) else None
+    """How far from where its left rows are tiled a spatial join looks for partners; None for any other node."""
+    radius = node.radius if isinstance(node, Crossmatch) else node.within if isinstance(node, Join) else None
+    return None if radius is None else radius + drift(node.inputs[0])
+
+
+def drift(node: Node) -> float:
+    """How far rows may be from where they are tiled."""
+    return sum(part.slack for part in spine(node) if isinstance(part, Moved))
+
+
+def is_mutual(node: Node) -> bool:
+    return isinstance(node, Crossmatch) and node.mutual
 
 
 def spine(node: Node) -> list[Node]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from acid.catalog.sources import Position
+from acid.catalog.sources import Position, Source
 from acid.errors import ValidationError, match_name, suggest
 from acid.plan.expr import Column, Expr, SortKey
 from acid.plan.nodes import Node, Project, Sort
@@ -24,6 +24,8 @@ class Relation:
     alias: str
     row_number: str | None = None  # a list's own order
     shuffled: bool = False  # a spatial join has put the list's rows in sky order
+    identity: str | None = None  # tells apart the rows of `origin`
+    origin: Source | None = None
     steps: int = 0
 
     def then(self, node: Node, **changes: object) -> Relation:
@@ -61,7 +63,7 @@ class Relation:
         return self.node.column(self.position.ra), self.node.column(self.position.dec)
 
     def project(self, items: Mapping[str, Expr], columns: Iterable[str]) -> Relation:
-        """Compute `items`, carrying the position and the list order along even if they are left out."""
+        """Compute `items`, carrying the position, order and identity along even if they are left out."""
         items = dict(items)
 
         def carry(name: str) -> str:
@@ -74,8 +76,14 @@ class Relation:
             return kept
 
         position = self.position and Position(*map(carry, self.position))
-        row_number = self.row_number and carry(self.row_number)
-        return self.then(Project(self.node, items), columns=tuple(columns), position=position, row_number=row_number)
+        row_number, identity = (name and carry(name) for name in (self.row_number, self.identity))
+        return self.then(
+            Project(self.node, items),
+            columns=tuple(columns),
+            position=position,
+            row_number=row_number,
+            identity=identity,
+        )
 
     def in_order(self) -> Relation:
         """With a list's rows back in the list's order."""

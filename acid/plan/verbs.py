@@ -2,12 +2,12 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 import pyarrow as pa
 
-from acid.catalog.sources import HEALPIX_29, Position, Source, TableSource, TiledSource
+from acid.catalog.sources import HEALPIX_29, ROW_ID, Position, Source, TableSource, TiledSource
 from acid.errors import ValidationError
 from acid.plan import functions, types
 from acid.plan.aggregates import forbid
@@ -18,16 +18,20 @@ from acid.plan.user_code import UserCode
 from acid.sky.ranges import MAX_ORDER
 
 Items = Sequence[tuple[str, Expr]]
+_SAMPLED_BY = 4
 MANY_ROWS = (AggregateCall, WindowCall)
 
 
 def scan(source: Source, alias: str) -> Relation:
     shown = tuple(name for name in source.schema.names if name != HEALPIX_29)
-    row_number = None
+    origin, row_number, made = source, None, [ROW_ID] if isinstance(source, TiledSource) else []
     if isinstance(source, TableSource) and source.position:
         row_number = internal_name("row", source.schema.names)
         source = numbered(source.name, source.table, source.position, row_number)
-    rows = Relation(Scan(source, tuple(source.schema.names)), shown, source.position, alias, row_number)
+    node = Scan(source, (*source.schema.names, *made))
+    rows = Relation(
+        node, shown, source.position, alias, row_number, identity=ROW_ID if made else row_number, origin=origin
+    )
     if isinstance(source, TiledSource) and source.position and HEALPIX_29 not in source.schema.names:
         index = functions.call("healpix", literal(MAX_ORDER), *rows.coordinates(HEALPIX_29))
         return rows.project({**rows.items(), HEALPIX_29: index}, shown)
@@ -45,6 +49,17 @@ def row_condition(condition: Expr) -> Expr:
 
 def where(rows: Relation, condition: Expr) -> Relation:
     return rows.then(Filter(rows.node, terms_of(row_condition(condition))))
+
+
+def sample(rows: Relation, fraction: float, seed: int) -> Relation:
+    """Decided by a row's position and first few columns, so alike in every tiling and for either side of a match."""
+    if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 <= float(fraction) <= 1:
+        raise ValidationError(f"The fraction to sample must be from 0 to 1, not {fraction!r}.")
+    flat = [name for name in rows.columns if types.is_flat(rows.node.schema[name].type)]
+    names = dict.fromkeys([*rows.position, *flat[:_SAMPLED_BY]] if rows.position else flat)
+    if not names:
+        raise ValidationError("sample() needs a position, or a column that is not a list.")
+    return where(rows, functions.sampled(float(fraction), row_count(seed, "seed"), list(rows.items(names).values())))
 
 
 def unique(items: Items) -> dict[str, Expr]:
@@ -124,7 +139,9 @@ def group(
         calls[internal_name("count", ())] = AggregateCall(types.INT, (), "count")
     source = rows.in_order() if any(call.name == "list" for call in calls.values()) else rows
     node = Aggregate(source.node, key_items, calls)
-    return rows.then(node, columns=tuple(node.schema), position=None, row_number=None, shuffled=False), restated
+    return rows.then(
+        node, columns=tuple(node.schema), position=None, identity=None, row_number=None, shuffled=False
+    ), restated
 
 
 def aggregate(rows: Relation, keys: Items, values: Items) -> Relation:
@@ -174,4 +191,4 @@ def map_partitions(rows: Relation, code: UserCode, columns: Sequence[str], outpu
     position = rows.position if rows.position and set(rows.position) <= set(output.names) else None
     rows = rows.in_order()
     mapped = rows.then(MapPartitions(rows.node, code, tuple(columns), output), columns=tuple(output.names))
-    return replace(mapped, position=position, row_number=None)
+    return replace(mapped, position=position, row_number=None, identity=None)

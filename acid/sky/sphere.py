@@ -15,7 +15,7 @@ _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(ran
 
 
 @inlined
-def _sin(x: float) -> float:
+def sine(x: float) -> float:
     """Up to a right angle. The series is exact to float64 there, and loops over it need no calls."""
     square, total = x * x, 0.0
     if square < _SMALL * _SMALL:
@@ -31,8 +31,8 @@ def separation(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
     east = ra1 - ra2
     if abs(east) > 180:
         east -= 360 * np.rint(east / 360)
-    across, along = _sin(east * _HALF_RADIAN), _sin((dec1 - dec2) * _HALF_RADIAN)
-    width = _sin((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
+    across, along = sine(east * _HALF_RADIAN), sine((dec1 - dec2) * _HALF_RADIAN)
+    width = sine((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
     squared = along * along + (width * width - along * along) * across * across
     if squared < _SMALL * _SMALL:
         squared = max(squared, 0.0)
