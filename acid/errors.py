@@ -1,10 +1,12 @@
 """Every error that acid raises on purpose."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 _EXCERPT_REACH = 60
 _NAMES_LISTED = 12
+_SECRETS = re.compile(r"""(?<=://)[^\s'"]*(?=@)|(?<=\?)[^\s'"=]*=[^\s'"]*""")  # a URL's login, and its query string
 
 
 class AcidError(Exception):
@@ -20,6 +22,7 @@ class AcidError(Exception):
         """Underline `text[start:stop]`, unless a narrower place is already known."""
         if self.excerpt is not None:
             return
+        text = _SECRETS.sub(lambda found: "*" * len(found[0]), text) if "://" in text else text
         first = max(text.rfind("\n", 0, start) + 1, start - _EXCERPT_REACH)
         line = text[first : start + 2 * _EXCERPT_REACH].split("\n")[0].replace("\t", " ")
         width = max(1, min(stop, first + len(line)) - start)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from acid.agg import Agg
-from acid.api import angles
+from acid.api import angles, html
+from acid.api.describe import describe
 from acid.api.grouping import Grouped, Shortcuts
 from acid.api.outputs import Outputs
 from acid.api.query import Query
@@ -64,6 +65,13 @@ class Catalog(Outputs, Shortcuts[Any]):
     def __repr__(self) -> str:
         more = f", ... ({len(self.columns):,} in all)" if len(self.columns) > 12 else ""
         return f"<Catalog {self.alias}: {', '.join(self.columns[:12])}{more}>"
+
+    def _repr_html_(self) -> str:
+        return html.catalog(self)
+
+    def describe(self) -> dict[str, Any]:
+        """The true row count, the partitions, columns, footprint area and margins."""
+        return describe(self)
 
     def where(self, condition: str) -> Catalog:
         """Keep the rows that pass a SQL condition."""

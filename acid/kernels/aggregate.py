@@ -24,7 +24,11 @@ class Grouping:
 
 def _grouped(keys: Mapping[str, Values], rows: int) -> tuple[Groups, dict[str, Values]]:
     groups, first = index_rows(list(keys.values()), rows)
-    return groups, {name: take(values, first) for name, values in keys.items()}
+    return groups, {name: _decoded(take(values, first)) for name, values in keys.items()}
+
+
+def _decoded(values: Values) -> Values:
+    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
 
 
 def _key_values(table: pa.Table, spec: Grouping) -> dict[str, Values]:

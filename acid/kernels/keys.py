@@ -156,6 +156,12 @@ def _words(values: Values) -> Ints:
     """Integers that are equal where the values are. Null is a value."""
     if kinds.is_integer(values.type) and not values.null_count:
         return ints(values)
+    if kinds.is_dictionary(values.type):  # each chunk has its own dictionary; number their words together
+        chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+        numbers = _words(pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type))
+        tables = np.split(numbers, np.cumsum([len(chunk.dictionary) for chunk in chunks]))
+        words = [take(pa.array(table), chunk.indices) for table, chunk in zip(tables, chunks, strict=False)]
+        return ints(pa.chunked_array(words, pa.int64()).fill_null(-1))
     encoded = pc.dictionary_encode(_canonical(values), null_encoding="encode")
     chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
     return ints(pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()))

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from upath import UPath
 
-from acid.arrays import Ints, Values
+from acid.arrays import Ints
 from acid.catalog import storage
 from acid.catalog.sources import ROW_ID
 from acid.errors import ExecutionError
+from acid.kernels.footers import open_reader
 from acid.kernels.pages import PagePicker
 from acid.kernels.tables import columns_in, table_of, take
 from acid.plan import types
@@ -28,6 +30,8 @@ def naming(root: UPath, path: str) -> Iterator[None]:
     except (OSError, pa.ArrowException) as error:
         reason = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip()
         hint = "The catalog is incomplete or damaged. Copy that file again."
+        if isinstance(error, ConnectionError | PermissionError):
+            hint = "Check your access to it, and for a remote catalog the storage_options."
         raise ExecutionError(f"Cannot read {storage.printable(root, path)}: {reason}", hint) from None
 
 
@@ -35,13 +39,8 @@ class LeafFile:
     def __init__(self, root: UPath, path: str, first_id: int = 0) -> None:
         self._where, self._first_id = (root, path), first_id
         with naming(root, path):
-            self._file = storage.open_parquet(root, path)
-        self.metadata = self._file.metadata
-        # By index: asked by name, pyarrow skips a missing column, and reads a dot as nesting.
-        self._paths = self._file.reader.column_paths
-        self._leaves: dict[str, list[int]] = {}
-        for index, parts in enumerate(self._paths):
-            self._leaves.setdefault(parts[0], []).append(index)
+            # Columns go by index: asked by name, pyarrow skips a missing one, and reads a dot as nesting.
+            self._data, self._reader, (self.metadata, self._paths, self._leaves) = open_reader(root, path)
 
     def statistics(self, group: int, name: str) -> Any:
         index = self._flat(name)
@@ -50,7 +49,7 @@ class LeafFile:
     def read(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
         stored = [field for field in fields if field.name != ROW_ID]
         with naming(*self._where):
-            table = self._file.reader.read_row_groups(groups, self._indices(stored), use_threads=False)
+            table = self._reading(groups, stored).read_row_groups(groups, self._indices(stored), use_threads=False)
             if len(stored) < len(fields):
                 ids = [self._ids(group, np.arange(self.metadata.row_group(group).num_rows)) for group in groups]
                 table = table.append_column(ROW_ID, pa.chunked_array(ids))
@@ -63,12 +62,11 @@ class LeafFile:
 
     def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
         """Some rows of a group, ascending."""
-        columns: dict[str, Values] = {ROW_ID: self._ids(group, rows) for field in fields if field.name == ROW_ID}
+        columns = {field.name: self._ids(group, rows) for field in fields if field.name == ROW_ID}
         with naming(*self._where):
             if storage.is_local(self._where[0]) and _skips_pages(rows):
-                pages = PagePicker(
-                    pa.memory_map(self._where[0].joinpath(self._where[1]).path).read_buffer(), self.metadata
-                )
+                self._data.seek(0)
+                pages = PagePicker(self._data.read_buffer(), self.metadata)
                 for name in (field.name for field in fields):
                     if (index := self._flat(name)) is not None and (values := pages.read(group, index, rows)):
                         columns[name] = values
@@ -82,13 +80,30 @@ class LeafFile:
         fit = max(1, _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1))
         pieces, start, done = [], 0, 0
         size = min(_BATCH_ROWS, fit, int(rows[-1]) + 1)
-        for batch in self._file.reader.iter_batches(size, [group], self._indices(fields), use_threads=False):
+        for batch in self._reading([group], fields).iter_batches(
+            size, [group], self._indices(fields), use_threads=False
+        ):
             upto = int(np.searchsorted(rows, start + batch.num_rows))
             pieces.append(take(batch, rows[done:upto] - start))
             start, done = start + batch.num_rows, upto
             if done == len(rows):
                 return pa.Table.from_batches(pieces)
         raise pa.ArrowInvalid("it has fewer rows than its footer says")
+
+    def _reading(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pq.ParquetReader:
+        """A reader that is ready for these columns."""
+        if not isinstance(self._data, pa.MemoryMappedFile):
+            storage.prefetch(self._data, self.metadata, groups, self._indices(fields))
+        if not (encoded := [self._flat(field.name) for field in fields if pa.types.is_dictionary(field.type)]):
+            return self._reader
+        reader = pq.ParquetReader()
+        reader.open(
+            self._data,
+            metadata=self.metadata,
+            pre_buffer=False,
+            read_dictionary=[index for index in encoded if index is not None],
+        )
+        return reader
 
     def _flat(self, name: str) -> int | None:
         indices = self._leaves.get(name, ())
@@ -116,6 +131,8 @@ def _skips_pages(rows: Ints) -> bool:
 
 
 def _conform(table: pa.Table, fields: Sequence[pa.Field]) -> pa.Table:
+    if fields and table.schema.equals(pa.schema(fields)):
+        return table
     columns = {}
     for field in fields:
         values = table[field.name]

@@ -1,9 +1,9 @@
 """Reading a unit's rows from a catalog's files, decoding as little as its filters allow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -53,16 +53,23 @@ class _Piece(NamedTuple):
 def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[Expr, ...] = ()) -> pa.Table:
     """Rows outside `sky` are not needed. `also` are more terms, that came to be known as the query ran."""
     tables = [empty(spec.fields[name] for name in spec.columns)]
-    pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf._replace(terms=leaf.terms + also), sky))
+    leaves = [leaf._replace(terms=leaf.terms + also) for leaf in leaves] if also else leaves
     if spec.limit is None:
-        for terms, run in groupby(pieces, key=lambda piece: piece.untested):
+        for terms, run in groupby(
+            chain.from_iterable(_side_by_side(spec, leaves, sky)), key=lambda piece: piece.untested
+        ):
             tables.append(only(keep(concat([piece.table for piece in run]), terms), spec.columns))
         return concat(tables)
+    pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf, sky))
     missing = spec.limit
     while missing and (piece := next(pieces, None)):
         tables.append(piece.table.slice(0, missing))
         missing -= tables[-1].num_rows
     return concat(tables)
+
+
+def _side_by_side(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None) -> Iterable[list[_Piece]]:
+    return storage.each(spec.root, lambda leaf: list(_pieces(spec, leaf, sky)), leaves)
 
 
 def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None) -> Iterator[_Piece]:
@@ -136,7 +143,7 @@ def _survivors(
 
 
 def read_each(spec: Reading, leaves: Sequence[Leaf]) -> dict[str, pa.Table]:
-    return {leaf.path: read(spec, [leaf], None) for leaf in leaves}
+    return dict(storage.each(spec.root, lambda leaf: (leaf.path, read(spec, [leaf], None)), leaves))
 
 
 def with_borders(table: pa.Table, borders: Sequence[Mapping[str, pa.Table]], paths: Sequence[str]) -> pa.Table:
@@ -159,7 +166,7 @@ def with_margin(table: pa.Table, spec: MarginReading, leaves: Sequence[Leaf], al
         return table
     names = {*spec.reading.columns, *spec.position, *columns_of(spec.index, *spec.terms)}
     everything = replace(spec.reading, columns=tuple(names))
-    pieces = [[piece.table for piece in _pieces(everything, leaf, None)] for leaf in leaves]
+    pieces = [[piece.table for piece in of_leaf] for of_leaf in _side_by_side(everything, leaves, None)]
     if not any(pieces):
         return table
     rows = concat([piece for of_leaf in pieces for piece in of_leaf])

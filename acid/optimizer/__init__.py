@@ -1,5 +1,6 @@
 """Rewrites that make a plan cheaper and leave its answer alone. One rule a file."""
 
+from acid.optimizer.encode_text_keys import encode_text_keys
 from acid.optimizer.merge_projections import merge_projections
 from acid.optimizer.prune_columns import prune_columns
 from acid.optimizer.push_filters import push_filters
@@ -17,6 +18,7 @@ RULES = (
     push_limits,
     prune_columns,
     merge_projections,
+    encode_text_keys,
 )
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import spread
+from acid.arrays import Ints, spread
 from acid.catalog import storage
 from acid.catalog.sources import ROW_ID, TableSource, TiledSource
 from acid.kernels import evaluate, read, tables
@@ -23,6 +23,7 @@ from acid.sky.ranges import MAX_ORDER, Ranges
 
 _CLIP_RANGES = 8
 _PLACES_NAMED = 3
+_MANY_MARGINS = 12
 _INDEX_SLACK = 1.0  # arcsec; coordinates may have been rounded to float32 after they were indexed
 
 
@@ -187,9 +188,18 @@ class TileScan:
         spec = read.MarginReading(
             replace(self.reading, root=tiles.root), self.scan.terms, self.source.position, self._index(finest)
         )
-        leaves = Each(lambda unit: [read.Leaf(tiles.path(tile)) for tile in borders.cached[unit].tolist()])
+        leaves = Each(lambda unit: [read.Leaf(tiles.path(tile)) for tile in self._outward(borders, unit).tolist()])
         already = Each(lambda unit: ranges.union(sky[self.own[unit]], sky[borders.neighbours[unit]]))
         return stage.then(f"margin_{self.source.name}", read.with_margin, spec, leaves, already)
+
+    def _outward(self, borders: Borders, unit: int) -> Ints:
+        """A unit's margin tiles, less those that can only repeat rows of its own pixels."""
+        assert borders.margin and self.scope.halo is not None
+        cached, own = borders.cached[unit], self.source.sky[self.own[unit]]
+        if len(cached) < _MANY_MARGINS:
+            return cached
+        around, tile = healpix.surroundings(borders.margin.tiles.sky[cached], self.scope.halo)
+        return cached[np.unique(tile[ranges.overlaps(around, ranges.complement(own))[0]])]
 
     def notes(self) -> list[str]:
         """For `explain`."""

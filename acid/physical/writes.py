@@ -25,7 +25,7 @@ from acid.physical.scans import TileScan
 from acid.physical.stage import Each, Gather, Resources, Stage
 from acid.physical.tiling import Scope
 from acid.plan import functions
-from acid.plan.nodes import Node, Scan
+from acid.plan.nodes import Node, Scan, drift
 from acid.sky import healpix, ranges
 from acid.sky.ranges import NOWHERE, SKY_END, WHOLE_SKY, Ranges
 from acid.sky.subdivide import subdivide
@@ -48,7 +48,11 @@ def write_units(plan: Node, layout: Layout, resources: Resources) -> Stage:
     scope = lowering.scope_for(plan)
     rows = lowering.lower(plan, scope)
     # Rows that are not tiled may be anywhere, so unless they are all in one unit, none owns any sky.
-    runs = scope.runs if scope and is_tiled(plan) else np.tile([0, SKY_END * (rows.units == 1)], (rows.units, 1))
+    runs = (
+        scope.runs
+        if scope and is_tiled(plan) and not drift(plan)
+        else np.tile([0, SKY_END * (rows.units == 1)], (rows.units, 1))
+    )
     start, stop = (Each(ends.tolist().__getitem__) for ends in runs.T)
     return rows.then("write", write.write_unit, layout, start, stop)
 

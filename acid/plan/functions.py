@@ -219,9 +219,9 @@ def call(name: str, *args: Expr) -> Expr:
         raise ValidationError(f"{name.upper()} takes {wanted} argument(s), not {len(args)}.")
     args = tuple(function.check(args))
     if name == "=" and args[0].type == BOOL:  # ADQL's `1 = CONTAINS(...)` is the test itself, which can prune
-        for test, wanted in (args, args[::-1]):
-            if isinstance(wanted, Literal) and wanted.value is not None:
-                return test if wanted.value else call("not", test)
+        for test, truth in (args, args[::-1]):
+            if isinstance(truth, Literal) and truth.value is not None:
+                return test if truth.value else call("not", test)
     if name in ("and", "or"):
         args = tuple(part for arg in args for part in (arg.args if is_call(arg, name) else (arg,)))
     return _typed(Call(pa.null(), args, name))
@@ -329,4 +329,6 @@ def _call_can_fail(expr: Call) -> bool:
         widens = kinds.is_integer(source) and expr.type == types.INT and source != pa.uint64()
         return not (widens or kinds.is_dictionary(source) or (types.is_number(source) and expr.type == types.FLOAT))
     function = FUNCTIONS.get(expr.name)
-    return expr.name in ("user", "as_id", "moved") or bool(function and function.can_fail and not kinds.is_floating(expr.type))
+    return expr.name in ("user", "as_id", "moved") or bool(
+        function and function.can_fail and not kinds.is_floating(expr.type)
+    )

@@ -63,6 +63,7 @@ class Scan(Node):
     terms: tuple[Expr, ...] = ()
     limit: int | None = None
     subfields: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the only ones to read, by column
+    encoded: frozenset[str] = frozenset()  # text to leave as a dictionary
 
     def fields(self) -> Iterable[pa.Field]:
         return map(self.stored_field, self.columns)
@@ -71,6 +72,8 @@ class Scan(Node):
         if name == ROW_ID and name not in self.source.schema.names:
             return pa.field(name, types.INT)
         stored = self.source.schema.field(name).with_nullable(True)
+        if name in self.encoded:
+            return stored.with_type(pa.dictionary(pa.int32(), types.TEXT))
         if name in self.subfields:
             in_list = types.is_list(stored.type)
             parts = stored.type.value_type if in_list else stored.type
@@ -158,7 +161,8 @@ class Aggregate(Unary):
     calls: Mapping[str, AggregateCall]
 
     def fields(self) -> Iterable[pa.Field]:
-        return self.named({**self.keys, **self.calls})
+        items = {**self.keys, **self.calls}
+        return (given.with_type(items[given.name].type) for given in self.named(items))  # a key may come encoded
 
     def expressions(self) -> Iterable[Expr]:
         return (*self.keys.values(), *self.calls.values())

@@ -1,0 +1,55 @@
+"""Parquet footers, kept for local files that have not changed: parsing one outlasts reading a small file."""
+
+import os
+import threading
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from acid.catalog import storage
+
+_KEPT_BYTES = 8 << 20  # as stored; parsed, they take about ten times that
+
+
+class Footer(NamedTuple):
+    metadata: pq.FileMetaData
+    paths: list[list[str]]  # of the leaf columns
+    leaves: dict[str, list[int]]  # of each top-level column
+
+
+class _Recent:
+    def __init__(self) -> None:
+        self._footers: dict[tuple[object, ...], Footer] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, version: tuple[object, ...]) -> Footer | None:
+        return self._footers.get(version)
+
+    def put(self, version: tuple[object, ...], footer: Footer) -> None:
+        with self._lock:
+            if self._footers.setdefault(version, footer) is footer:
+                self._bytes += footer.metadata.serialized_size
+            while self._bytes > _KEPT_BYTES:
+                self._bytes -= self._footers.pop(next(iter(self._footers))).metadata.serialized_size
+
+
+_recent = _Recent()
+
+
+def open_reader(root: UPath, path: str) -> tuple[pa.NativeFile, pq.ParquetReader, Footer]:
+    data, reader, version = storage.open_bytes(root, path), pq.ParquetReader(), None
+    if isinstance(data, pa.MemoryMappedFile):
+        about = os.fstat(data.fileno())  # of the very file that is open, whatever has its name by now
+        version = path, about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+    footer = _recent.get(version) if version else None
+    reader.open(data, metadata=footer and footer.metadata, pre_buffer=False, arrow_extensions_enabled=True)
+    if footer is None:
+        footer = Footer(reader.metadata, reader.column_paths, {})
+        for index, parts in enumerate(footer.paths):
+            footer.leaves.setdefault(parts[0], []).append(index)
+        if version:
+            _recent.put(version, footer)
+    return data, reader, footer
