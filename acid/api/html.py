@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from html import escape
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from acid.api import display
+from acid.api import convert, display
 from acid.physical import explain
 from acid.plan import types
 
@@ -25,7 +26,7 @@ def result(table: pa.Table) -> str:
     """The first rows, under their names and units."""
     shown = table.select(range(min(table.num_columns, _COLUMNS_SHOWN))).slice(0, _ROWS_SHOWN)
     sides = ["right" if types.is_number(field.type) else "left" for field in shown.schema]
-    units = [_about(field, "unit") for field in shown.schema]
+    units = [convert.about(field).get("unit", "") for field in shown.schema]
     head = _row("th", shown.column_names, sides) + (_row("td", units, sides) if any(units) else "")
     cells = [[display.cell(value, column.type) for value in column.to_pylist()] for column in shown.columns]
     body = "".join(_row("td", row, sides) for row in zip(*cells, strict=True))
@@ -50,10 +51,9 @@ def catalog(catalog: Catalog) -> str:
 
 def connection(connection: Connection) -> str:
     """Its state, and a link to its dashboard once it has one."""
-    engine = connection._running
-    state = "closed" if connection._closed else "active" if engine.started else "idle"
-    body = "".join(_row("td", fact) for fact in [("state", state), ("workers", str(engine.settings.workers))])
-    link = engine.dashboard_link() or ""
+    facts = asdict(connection.status())
+    link = facts.pop("dashboard_link") or ""
+    body = "".join(_row("td", [name.replace("_", " "), str(value)]) for name, value in facts.items())
     # A link's template is a Dask setting, so it could name any scheme.
     anchor = f'<p><a href="{escape(link)}" target="_blank">Dashboard</a></p>' * link.startswith(("http", "/"))
     return _view(f"<p><b>Connection</b></p><table><tbody>{body}</tbody></table>{anchor}")
@@ -61,11 +61,8 @@ def connection(connection: Connection) -> str:
 
 def column_facts(field: pa.Field) -> list[str]:
     """A column's name, type, unit and description."""
-    return [field.name, str(field.type), _about(field, "unit"), _about(field, "description")]
-
-
-def _about(field: pa.Field, key: str) -> str:
-    return str((field.metadata or {}).get(key.encode(), b""), errors="replace")
+    about = convert.about(field)
+    return [field.name, str(field.type), about.get("unit", ""), about.get("description", "")]
 
 
 def _text(text: str) -> str:
