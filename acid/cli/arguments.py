@@ -1,0 +1,154 @@
+"""What each command takes. Only the standard library is imported here, so that `--help` answers at once."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import acid
+
+PRINTED_FORMATS = ("table", "tsv", "csv")
+WRITTEN_FORMATS = ("hats", "parquet", "arrow", "csv", "tsv", "ecsv", "fits", "votable")
+_PER_DEGREE = {"deg": 1, "arcmin": 60, "arcsec": 3600}
+
+
+class Named(NamedTuple):
+    name: str
+    path: str
+    ra: str | None
+    dec: str | None
+
+
+def _named(text: str) -> Named:
+    """A path may hold commas and equals signs, so only `,ra=` and `,dec=` end it."""
+    head, *rest = re.split(r",\s*(ra|dec)=", text)
+    name, _, path = head.partition("=")
+    columns = dict(zip(rest[::2], rest[1::2], strict=True))
+    if not (name and path and all(columns.values()) and sorted(rest[::2]) in ([], ["dec", "ra"])):
+        raise argparse.ArgumentTypeError("write NAME=PATH, or NAME=PATH,ra=COLUMN,dec=COLUMN")
+    return Named(name, path, columns.get("ra"), columns.get("dec"))
+
+
+def _cone(text: str) -> tuple[float, float, float]:
+    unit = next((unit for unit in _PER_DEGREE if text.endswith(unit)), "deg")
+    try:
+        ra, dec, radius = map(float, text.removesuffix(unit).split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not RA,DEC,RADIUS in degrees, such as 135,-0.5,0.1 or 135,-0.5,6arcmin"
+        ) from None
+    return ra, dec, radius / _PER_DEGREE[unit]
+
+
+def _workers(text: str) -> int | str:
+    if text != "auto" and not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more, or 'auto'")
+    return text if text == "auto" else int(text)
+
+
+def _add_catalogs(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--db",
+        action="append",
+        metavar="SOURCE",
+        help="a directory or URL of catalogs, or a YAML file; repeatable (default: ACID_PATH, acid.conf, ~/datasets)",
+    )
+
+
+def _add_cluster(command: argparse.ArgumentParser) -> None:
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_workers, metavar="N", help="cores to use here (default: all)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler: an address, or its file")
+    command.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="show progress on stderr (default: on a terminal)"
+    )
+
+
+def _add_sql(command: argparse.ArgumentParser) -> None:
+    text = command.add_mutually_exclusive_group()
+    text.add_argument("sql", nargs="?", metavar="SQL", help="the query; with none, or -, it is read from stdin")
+    text.add_argument("-f", "--file", help="read the query from this file")
+    _add_catalogs(command)
+    command.add_argument(
+        "--open",
+        action="append",
+        type=_named,
+        default=[],
+        metavar="NAME=PATH[,ra=COLUMN,dec=COLUMN]",
+        help="give a table file or a catalog a name in the query; repeatable",
+    )
+    command.add_argument(
+        "--cone",
+        type=_cone,
+        metavar="RA,DEC,RADIUS",
+        help="confine the query to a cone, in degrees; the radius may end in arcmin or arcsec",
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="acid", description="Query and crossmatch HATS sky catalogs, on Dask.")
+    parser.add_argument("--version", action="version", version=f"acid {acid.__version__}")
+    parser.set_defaults(db=None, workers=None, scheduler=None, progress=None)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        name: str, summary: str, group: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands
+    ) -> argparse.ArgumentParser:
+        command = group.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(command=name, refuse=command.error)
+        return command
+
+    query = add("query", "run a SQL query, and print or write its rows")
+    _add_sql(query)
+    query.add_argument(
+        "-o", "--output", metavar="PATH", help="write a file in its suffix's format or, with no suffix, a HATS catalog"
+    )
+    query.add_argument(
+        "--format",
+        choices=dict.fromkeys(PRINTED_FORMATS + WRITTEN_FORMATS),
+        metavar="FORMAT",
+        help=f"to print: {', '.join(PRINTED_FORMATS)} (default: table on a terminal, else tsv); "
+        f"with --output: {', '.join(WRITTEN_FORMATS)}",
+    )
+    query.add_argument("--overwrite", action="store_true", help="replace a HATS catalog that is at --output")
+    _add_cluster(query)
+
+    _add_sql(add("validate", "check a query without running it, and print its columns"))
+    _add_sql(add("explain", "print a query's plan, the pixels it reads and its tasks"))
+    _add_catalogs(add("list", "list the catalogs that queries can name"))
+
+    inspect = add("inspect", "describe a catalog and its columns")
+    inspect.add_argument("catalog", metavar="CATALOG", help="a name, path or URL")
+    _add_catalogs(inspect)
+
+    hats = add("hats", "maintain HATS catalogs").add_subparsers(required=True, metavar="COMMAND")
+    margin = add("build-margin", "build a margin cache, which speeds up crossmatches", hats)
+    margin.add_argument("catalog", metavar="CATALOG", help="a name, path or URL")
+    margin.add_argument("--radius", type=float, required=True, metavar="ARCSEC", help="the widest match it serves")
+    margin.add_argument("-o", "--output", metavar="PATH", help="where it goes (default: with the catalog)")
+    margin.add_argument("--overwrite", action="store_true", help="replace a margin cache that is there")
+    _add_catalogs(margin)
+    _add_cluster(margin)
+
+    demo = add("demo", "write a small synthetic sky, and crossmatch it")
+    demo.add_argument("directory", nargs="?", metavar="DIR", help="keep the sky here (default: remove it afterwards)")
+    demo.set_defaults(db=[])
+    return parser
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Exits with status 2 on a mistake of usage."""
+    args = _parser().parse_args(argv)
+    if "sql" in args and args.sql is None and args.file is None and (not sys.stdin or sys.stdin.isatty()):
+        args.refuse("give a query: as text, with -f FILE, or on stdin")
+    if len({named.name for named in vars(args).get("open", ())}) < len(vars(args).get("open", ())):
+        args.refuse("each --open needs a name of its own")
+    if args.command == "query":
+        if args.output == "":
+            args.refuse("--output needs a path")
+        if args.format not in (None, *(WRITTEN_FORMATS if args.output else PRINTED_FORMATS)):
+            args.refuse(f"--format {args.format} {'does not go with' if args.output else 'needs'} --output")
+        if args.overwrite and not args.output:
+            args.refuse("--overwrite needs --output")
+    return args

@@ -1,0 +1,106 @@
+"""What each command does."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+
+from astropy import units
+
+from acid.api import export, saving
+from acid.api.connection import Connection
+from acid.api.describe import describe
+from acid.api.query import Query
+from acid.cli import demo, printing
+from acid.errors import ParseError
+
+
+def run(args: Namespace) -> None:
+    with Connection(args.db, workers=args.workers or "auto", cluster=args.scheduler, progress=args.progress) as db:
+        _COMMANDS[args.command](db, args)
+
+
+def _text(args: Namespace) -> str:
+    if args.sql not in (None, "-"):
+        return str(args.sql)
+    from_stdin = args.file in (None, "-")
+    try:
+        return (sys.stdin.buffer.read() if from_stdin else Path(args.file).read_bytes()).decode("utf-8-sig")
+    except UnicodeError:
+        raise ParseError(f"The query in {'stdin' if from_stdin else args.file} is not UTF-8 text.") from None
+
+
+@contextmanager
+def _bound(db: Connection, args: Namespace) -> Iterator[Query]:
+    """The query, checked, with the names and the cone that the options give."""
+    text = _text(args)
+    for name, path, ra, dec in args.open:
+        if ra and db._names.registry.is_table(path):
+            db.register_file(name, path, ra=ra, dec=dec)
+        else:
+            db.register_catalog(name, path, ra_col=ra, dec_col=dec)
+    with db.in_cone(args.cone[:2], radius=args.cone[2] * units.deg) if args.cone else nullcontext():
+        yield db.sql._bind(text)
+
+
+def _query(db: Connection, args: Namespace) -> None:
+    with _bound(db, args) as query:
+        if not args.output:
+            printing.rows(query, args.format)
+        elif args.format == "hats" or not (args.format or Path(args.output).suffix):
+            saving.save(query, args.output, None, args.overwrite, saving.DEFAULT_MARGIN, None)
+        else:
+            with closing(query.pieces()) as pieces:
+                export.export(pieces, query.relation.schema, args.output, format=args.format)
+
+
+def _validate(db: Connection, args: Namespace) -> None:
+    with _bound(db, args) as query:
+        query.plan()
+        printing.columns(query.relation.schema)
+
+
+def _explain(db: Connection, args: Namespace) -> None:
+    with _bound(db, args) as query:
+        printing.text(query.explain())
+
+
+def _list(db: Connection, args: Namespace) -> None:
+    found = [
+        [info.name, _fact(info.margins_arcsec), info.root, "yes" if info.shadowed else "no"]
+        for info in db.list_catalogs()
+    ]
+    printing.listing(["name", "margins_arcsec", "root", "shadowed"], found)
+    if not found:
+        print("No catalogs found. Say where they are with --db DIRECTORY or ACID_PATH.", file=sys.stderr)
+
+
+def _inspect(db: Connection, args: Namespace) -> None:
+    catalog = db.open(args.catalog)
+    facts = [[key, _fact(value)] for key, value in describe(catalog).items() if key != "columns"]
+    printing.listing(["property", "value"], facts)
+    print()
+    printing.columns(catalog.schema)
+
+
+def _fact(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_fact, value))
+    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _build_margin(db: Connection, args: Namespace) -> None:
+    built = saving.build_margin(db, args.catalog, args.radius, output=args.output, overwrite=args.overwrite)
+    printing.text(str(built))
+
+
+_COMMANDS: dict[str, Callable[[Connection, Namespace], None]] = {
+    "query": _query,
+    "validate": _validate,
+    "explain": _explain,
+    "list": _list,
+    "inspect": _inspect,
+    "build-margin": _build_margin,
+    "demo": lambda db, args: demo.run(db, args.directory),
+}

@@ -1,0 +1,62 @@
+"""The `acid` program: its exit statuses, and errors as one message."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from acid.cli import arguments
+from acid.errors import AcidError
+
+# How a hint that is written for Python reads on the command line.
+_AS_OPTIONS = {
+    "overwrite=True": "--overwrite",
+    "acid.init(directory)": "--db DIRECTORY",
+    "register_file(name, path, ra=..., dec=...)": "--open NAME=PATH,ra=COLUMN,dec=COLUMN",
+    "register_catalog()": "--open NAME=PATH",
+    "as format=": "with --format",
+    "use save()": "use --format hats",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = arguments.parse(argv)
+    # A batch system's signal unwinds as Ctrl-C does, so that workers stop and scratch files go.
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        from acid.cli import commands  # seconds of imports, which usage and --help do without
+
+        commands.run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("acid: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        _drop_output()
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        print(f"acid: error: {_message(error)}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_output()
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    return 0
+
+
+def _drop_output() -> None:
+    """Python flushes stdout as it exits, and would report the same failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, AcidError):
+        for python, option in _AS_OPTIONS.items():
+            error.hint = error.hint and error.hint.replace(python, option)
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"Unexpected {type(error).__name__}: {error}\nHint: Run again with PYTHONDEVMODE=1 for a traceback."

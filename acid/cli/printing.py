@@ -1,0 +1,55 @@
+"""What goes to stdout: aligned for a person at a terminal, and tab-separated for a program."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from acid.api import display, html
+from acid.api.export import write_delimited
+from acid.api.query import Query
+
+_TERMINAL_ROWS = 200
+
+
+def text(lines: str) -> None:
+    print(*map(display.printable, lines.split("\n")), sep="\n")
+
+
+def rows(query: Query, format: str | None) -> None:
+    if format is None and sys.stdout.isatty():
+        _first_rows(query)
+    elif format == "table":
+        table = query.execute().to_arrow()
+        print(display.text_table(table, table.num_rows, sys.maxsize))
+    else:
+        with closing(query.pieces()) as pieces:
+            write_delimited(pieces, query.relation.schema, sys.stdout.buffer, "," if format == "csv" else "\t")
+
+
+def _first_rows(query: Query) -> None:
+    """Nobody reads a whole survey on a terminal, so the query stops once it has enough to show."""
+    table = query.limited(_TERMINAL_ROWS + 1).execute().to_arrow()
+    print(display.text_table(table[:_TERMINAL_ROWS], _TERMINAL_ROWS, shutil.get_terminal_size().columns))
+    if table.num_rows > _TERMINAL_ROWS:
+        print("There are more rows. For all of them, use --output, --format or a pipe.")
+
+
+def columns(schema: pa.Schema) -> None:
+    listing(["column", "type", "unit", "description"], [html.column_facts(field) for field in schema])
+
+
+def listing(names: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
+    """Short rows of text, with no cell cut off."""
+    if sys.stdout.isatty():
+        cells = [[display.printable(cell) for cell in line] for line in [names, *lines]]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), sep="\n")
+    else:
+        values = [pa.array([line[at] or None for line in lines], pa.string()) for at in range(len(names))]
+        table = pa.table(values, names=names)
+        sys.stdout.flush()
+        write_delimited([table], table.schema, sys.stdout.buffer)
