@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from contextlib import closing
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from acid.api import saving
+from acid.api import export, saving
 from acid.api.query import Progress, Query
 from acid.api.result import Result
 
@@ -62,6 +64,20 @@ class Outputs(ABC):
         """Run the query, for a list of dicts."""
         return self.execute(progress=progress).to_pylist()
 
+    def to_dask(self) -> Any:
+        """A lazy Dask DataFrame, with a partition for each work unit."""
+        return export.to_dask(self._query())
+
+    def to_lsdb(self) -> Any:
+        """Run the query, for an LSDB catalog in memory. For many rows, `save` them and open that in LSDB."""
+        return export.to_lsdb(self._query())
+
+    def export(self, path: str | PathLike[str], *, format: str | None = None, progress: Progress = None) -> Path:
+        """Write the rows as one file, in the format that its name ends in. It appears only once it is whole."""
+        query = self._query()
+        with closing(query.pieces(progress)) as pieces:
+            return export.export(pieces, query.relation.schema, path, format=format)
+
     def save(
         self,
         path: str | PathLike[str],
@@ -76,7 +92,7 @@ class Outputs(ABC):
         The name defaults to the last part of the path. `overwrite` replaces a HATS catalog, even the
         query's own input, and only once the new one is whole. An interrupted save resumes when run again.
         """
-        return saving.save(self._query(), path, name, overwrite, margin, progress)
+        return saving.save(self._query(), saving.Destination.of(path, name, overwrite, margin), progress)
 
     def explain(self) -> str:
         """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Reads no rows."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from acid.api import convert, display
+from acid.api import convert, display, export, held_rows, html, saving
 from acid.errors import ValidationError, match_name, suggest
 from acid.plan.verbs import row_count
 
@@ -16,8 +18,12 @@ if TYPE_CHECKING:
     import pandas
     import polars
     from astropy.table import Table
+    from astropy.units import Quantity
 
-    from acid.api.query import Query
+    from acid.api.catalog import Catalog
+    from acid.api.query import Progress, Query
+
+_EXPORT_ROWS = 1 << 18
 
 
 class Result:
@@ -33,7 +39,7 @@ class Result:
 
     @property
     def column_names(self) -> list[str]:
-        return list(self._table.column_names)
+        return list(self.schema.names)
 
     @property
     def num_rows(self) -> int:
@@ -74,6 +80,23 @@ class Result:
         """A dict for each row."""
         return list(self._table.to_pylist())
 
+    def save(
+        self,
+        path: str | PathLike[str],
+        *,
+        name: str | None = None,
+        overwrite: bool = False,
+        margin: Quantity | None = saving.DEFAULT_MARGIN,
+        progress: Progress = None,
+    ) -> Catalog:
+        """Write these rows as a HATS collection, as `Catalog.save` does."""
+        destination = saving.Destination.of(path, name, overwrite, margin)
+        return saving.save(self._positioned(progress), destination, progress)
+
+    def export(self, path: str | PathLike[str], *, format: str | None = None) -> Path:
+        """Write these rows as one file, in the format that its name ends in."""
+        return export.export(self._pieces(), self.schema, path, format=format)
+
     def batches(self, batch_size: int | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in pieces of at most `batch_size`."""
         if batch_size is not None and not row_count(batch_size, "batch_size"):
@@ -90,6 +113,15 @@ class Result:
 
     def __repr__(self) -> str:
         return self._text(10)
+
+    def _repr_html_(self) -> str:
+        return html.result(self._table)
+
+    def _pieces(self) -> Iterator[pa.Table]:
+        yield from (pa.Table.from_batches([batch]) for batch in self._table.to_batches(_EXPORT_ROWS) if len(batch))
+
+    def _positioned(self, progress: Progress) -> Query:
+        return held_rows.positioned(self._table, self._query, progress)
 
     def _text(self, rows: int) -> str:
         return display.text_table(self._table, rows, shutil.get_terminal_size((160, 24)).columns)

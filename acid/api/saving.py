@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 from astropy import units
 
 import acid
 from acid.api import angles
-from acid.catalog import hats_writer, storage
+from acid.catalog import hats_writer, locations, storage
 from acid.catalog.hats_files import _PARTITION_COLUMNS
 from acid.catalog.hats_source import HatsSource
 from acid.catalog.hats_writer import TableWriter
@@ -30,7 +30,7 @@ from acid.physical.stage import Resources, Stage
 from acid.plan.nodes import Limit, Node, Scan, Sort, anchor
 from acid.plan.stored import stored
 from acid.sky import healpix
-from acid.sky.ranges import MAX_ORDER
+from acid.sky.ranges import MAX_ORDER, Ranges
 
 if TYPE_CHECKING:
     from acid.api.catalog import Catalog
@@ -42,18 +42,41 @@ _WIDEST_MARGIN = 36_000  # arcsec
 _FILE_ROWS = 1_000_000
 
 
-def save(query: Query, path: Any, name: str | None, overwrite: bool, margin: Any, progress: Progress) -> Catalog:
+@dataclass(frozen=True)
+class Destination:
+    """Where and how to save, checked before any work is done."""
+
+    path: Path
+    name: str
+    overwrite: bool
+    radius: float | None  # of the margin, in arcseconds
+
+    @classmethod
+    def of(cls, path: Any, name: str | None = None, overwrite: bool = False, margin: Any = DEFAULT_MARGIN) -> Self:
+        target = _local(path)
+        if name is None:
+            name = Path(os.path.abspath(os.path.expanduser(path))).name
+        if not isinstance(name, str) or not name or locations.is_path(name):
+            raise ValidationError(f"{name!r} cannot name a catalog.", "Give a plain name with name=.")
+        if (
+            collection := hats_writer.collection_at(target.parent)
+        ) and collection.hats_primary_table_url == target.name:
+            raise OutputError(f"{target} is part of a collection.", f"Save to {target.parent}, to replace all of it.")
+        _check_target(target, overwrite)
+        return cls(target, name, overwrite, None if margin is None else _checked(angles.arcseconds(margin, "margin")))
+
+
+def save(query: Query, destination: Destination, progress: Progress) -> Catalog:
     connection = query.connection
-    target = _local(path)
-    radius = None if margin is None else _checked(angles.arcseconds(margin, "margin"))
+    target, name, overwrite, radius = astuple(destination)
     plan, position = stored(query.relation)
     schema = _stored_schema(plan)
     staging = Staging(target)
     with staging.held():
         _check_target(target, overwrite)
-        job = _Job(connection, staging, _prepared(query, plan), (schema, position, radius), progress)
+        job = _Job(connection, staging, query.scoped(plan), (schema, position, radius), progress)
         rim_order = None if radius is None else healpix.order_wider_than(radius)
-        layout = Layout(str(staging.parts), schema, position, rim_order, _FILE_ROWS, job.resources.unit_bytes)
+        layout = Layout(staging.parts, schema, position, rim_order, _FILE_ROWS, job.file_bytes)
         parts = job.run(writes.write_units(job.plan, layout, job.resources))
         parts += job.run(writes.write_spooled(parts, layout))
         leaves = writes.of_kind("leaf", parts)
@@ -69,7 +92,6 @@ def save(query: Query, path: Any, name: str | None, overwrite: bool, margin: Any
             hats_writer.write_collection(staging.built, primary, cache, [*leaves, *margins])
         _check_target(target, overwrite)
         staging.publish()
-    name = Path(path).name if name is None else name
     connection.register_catalog(name, target)
     return connection.open(name)
 
@@ -85,7 +107,7 @@ def build_margin(
 ) -> Path:
     """Build a catalog's margin cache, and say where it is: in its collection, or beside it, or at `output`."""
     radius = _checked(radius_arcsec)
-    source = connection._names.registry.find(os.fspath(catalog_path))
+    source = connection._names.registry.find(catalog_path)
     if not (isinstance(source, HatsSource) and source.position):
         raise ValidationError(f"{source.name!r} is not a HATS catalog with positions, so it cannot have a margin.")
     home = Path(source.path.path).resolve() if storage.is_local(source.path) else None
@@ -103,7 +125,7 @@ def build_margin(
         scan = Scan(source, tuple(source.schema.names))
         job = _Job(connection, staging, scan, radius, progress)
         rim_order = healpix.order_wider_than(radius)
-        rims = job.run(writes.write_rims(source, rim_order, str(staging.parts), job.resources))
+        rims = job.run(writes.write_rims(source, rim_order, staging.parts, job.resources))
         margins = job.margins(source.sky, rims, radius)
         writer = TableWriter(staging.parts, pa.schema(scan.fields()), source.position, source.healpix)
         with writing(target):
@@ -118,15 +140,27 @@ class _Job:
     """Runs stages that write parts, skipping the units that an interrupted run of the same job finished."""
 
     def __init__(self, connection: Connection, staging: Staging, plan: Node, settings: Any, progress: Progress) -> None:
-        self.plan, self._staging = plan, staging
-        self._engine, self._progress = connection._engine, connection._shows_progress(progress)
-        self.resources = self._engine.resources
-        digest = fingerprint(plan, settings, acid.__version__)
-        earlier = staging.earlier()
+        self._staging, self._engine, self._progress = staging, connection._engine, connection._shows_progress(progress)
+        connection._queries += 1
+        self.plan = self._prepared(plan)
+        room = self._engine.resources
+        job: list[Any] = [fingerprint(self.plan, settings, acid.__version__), room.unit_bytes]
+        job += astuple(self._engine.resources_for(self.plan))
         # The work must be cut as it was before, even on another cluster, unless that no longer fits a worker.
-        if earlier and earlier[0] == digest and Resources(*earlier[1:]).unit_bytes <= self.resources.task_bytes:
-            self.resources = Resources(*earlier[1:])
-        staging.begin([digest, *astuple(self.resources)])
+        if (earlier := staging.earlier()) and earlier[0] == job[0] and earlier[1] <= room.task_bytes:
+            job = earlier
+        self.file_bytes, self.resources = job[1], Resources(*job[2:])
+        staging.begin(job)
+
+    def _prepared(self, plan: Node) -> Node:
+        """A plain limit is run first, as it is in mid-query, since only then can it stop early."""
+        plan = self._engine.prepare(plan, progress=self._progress)
+        if not isinstance(plan, Limit) or isinstance(anchor(plan.input), Sort):
+            return plan
+        if plan.count is None or plan.count > self._engine.resources.row_limit:
+            return plan
+        rows = tables.concat([tables.empty(plan.schema.values()), *self._engine.rows(plan, progress=self._progress)])
+        return Scan(TableSource("rows", rows), tuple(plan.schema))
 
     def run(self, stage: Stage) -> list[Part]:
         done = self._staging.done_before(stage.units)
@@ -137,20 +171,9 @@ class _Job:
                     done.append(parts)
         return [part for parts in done for part in parts]
 
-    def margins(self, tiles: Any, parts: list[Part], radius: float) -> list[Part]:
+    def margins(self, tiles: Ranges, parts: list[Part], radius: float) -> list[Part]:
         rims = writes.of_kind("rim", parts)
-        return self.run(writes.write_margins(tiles, rims, radius, str(self._staging.parts), self.resources))
-
-
-def _prepared(query: Query, plan: Node) -> Node:
-    """A plain limit is run first, as it is in mid-query, since only then can it stop early."""
-    engine = query.connection._engine
-    plan = engine.prepare(query.scoped(plan))
-    early = isinstance(plan, Limit) and not isinstance(anchor(plan.input), Sort)
-    if not (early and isinstance(plan, Limit) and plan.count is not None and plan.count <= engine.resources.row_limit):
-        return plan
-    rows = tables.concat([tables.empty(plan.schema.values()), *engine.rows(plan)])
-    return Scan(TableSource("rows", rows), tuple(plan.schema))
+        return self.run(writes.write_margins(tiles, rims, radius, self._staging.parts, self.resources))
 
 
 def _checked(radius: float) -> float:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from acid.api import sql_output
 from acid.api.query import Progress, Query
 from acid.api.result import Result
 from acid.frontend.query import parse_query
@@ -39,9 +41,20 @@ class Sql:
     def _bind(self, query: str) -> Query:
         return self._connection._query(parse_query(query, self._connection._names))
 
-    def query(self, query: str, *, progress: Progress = None) -> Result:
-        """Run a query."""
-        return self._bind(query).execute(progress)
+    def query(
+        self,
+        query: str,
+        *,
+        output: str | PathLike[str] | None = None,
+        overwrite: bool = False,
+        progress: Progress = None,
+    ) -> Result:
+        """Run a query. With `output`, also save it there as a catalog, or export it if that names a table file.
+
+        `overwrite` lets it replace a catalog.
+        """
+        bound = self._bind(query)
+        return bound.execute(progress) if output is None else sql_output.write(bound, output, overwrite, progress)
 
     __call__ = query
 

@@ -92,7 +92,7 @@ class TableWriter:
         _write_footers(root / "dataset", files)
         pixels = [HealpixPixel(*tiles.pixel(tile)) for tile in range(len(leaves))]
         PartitionInfo.from_healpix(pixels).write_to_file(catalog_path=root)
-        TableProperties(
+        about = TableProperties(
             catalog_name=name,
             total_rows=sum(leaf.rows for leaf in leaves),
             moc_sky_fraction=float(np.diff(tiles.sky).sum() / ranges.SKY_END),
@@ -100,7 +100,8 @@ class TableWriter:
             **self._shared,
             **properties,
             **_provenance(leaves),
-        ).to_properties_file(root)
+        )
+        _store(about, root)
 
 
 def _write_footers(dataset: Path, files: Sequence[Path]) -> None:
@@ -125,9 +126,7 @@ def _provenance(parts: Sequence[Part]) -> dict[str, Any]:
 
 def write_collection(root: Path, primary: str, margin: str | None, parts: Sequence[Part]) -> None:
     margins = {"all_margins": [margin], "default_margin": margin} if margin else {}
-    CollectionProperties(
-        name=primary, hats_primary_table_url=primary, **margins, **_provenance(parts)
-    ).to_properties_file(root)
+    _store(CollectionProperties(name=primary, hats_primary_table_url=primary, **margins, **_provenance(parts)), root)
 
 
 def add_margin(collection: Path, margin: str, scratch: Path) -> None:
@@ -135,5 +134,11 @@ def add_margin(collection: Path, margin: str, scratch: Path) -> None:
     properties = CollectionProperties.read_from_dir(collection)
     properties.all_margins = list(dict.fromkeys([*(properties.all_margins or ()), margin]))
     properties.default_margin = properties.default_margin or margin
-    properties.to_properties_file(scratch)
+    _store(properties, scratch)
     os.replace(scratch / "collection.properties", collection / "collection.properties")
+
+
+def _store(properties: Any, directory: Path) -> None:
+    """hats reads a backslash as an escape, but writes one as it is."""
+    escaped = {key: value.replace("\\", "\\\\") for key, value in properties if type(value) is str}
+    properties.model_copy(update=escaped).to_properties_file(directory)

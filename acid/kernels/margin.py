@@ -1,6 +1,7 @@
 """Margin caches: the rim of each pixel, and from the rims around a pixel its margin."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from acid.sky.ranges import Ranges
 
 
 def write_rims(
-    leaves: Sequence[read.Leaf], pixels: Ranges, spec: read.Reading, index: Expr, schema: pa.Schema, directory: str
+    leaves: Sequence[read.Leaf], pixels: Ranges, spec: read.Reading, index: Expr, schema: pa.Schema, directory: Path
 ) -> list[Part]:
     """Each leaf's terms pick the rows on its rim."""
     parts = []
@@ -30,7 +31,7 @@ def write_rims(
     return parts
 
 
-def write_margins(pixels: Ranges, rims: Sequence[Part], rim_order: int, directory: str) -> list[Part]:
+def write_margins(pixels: Ranges, rims: Sequence[Part], rim_order: int, directory: Path) -> list[Part]:
     """A pixel's margin has the rows of other pixels that lie in a cell that touches it."""
     tables = [read_scratch(directory, rim.file) for rim in rims]
     home = np.repeat([rim.sky[0][0] for rim in rims], [table.num_rows for table in tables])

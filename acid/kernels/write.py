@@ -6,9 +6,9 @@ task may be retried, or still be running on a worker that was given up, and no r
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ _STRAY_ORDER, _STRAY_RANGES = 14, 200
 
 @dataclass(frozen=True)
 class Layout:
-    directory: str  # for the parts
+    directory: Path  # for the parts
     schema: pa.Schema  # with the sky index first
     position: Position
     rim_order: int | None  # of the cells that make up a margin; None for no margin
@@ -157,11 +157,11 @@ def _spool(table: pa.Table, index: Ints, sky: Ranges, layout: Layout) -> Part:
     return write_part("spool", table, sky.tolist(), layout.directory)._replace(marks=marks.tolist(), weights=weights)
 
 
-def write_part(kind: str, table: pa.Table, sky: list[list[int]], directory: str, *, is_sorted: bool = False) -> Part:
+def write_part(kind: str, table: pa.Table, sky: list[list[int]], directory: Path, *, is_sorted: bool = False) -> Part:
     """Files of the catalog are Parquet. The others are Arrow, from which a slice can be read for nothing."""
     name = f"{kind}-{uuid.uuid4().hex}"
     path = os.path.join(directory, name)
-    with _shared(directory):
+    with writing(directory):
         if kind in ("leaf", "margin"):
             write_parquet(table, path, is_sorted=is_sorted)
         else:
@@ -170,8 +170,8 @@ def write_part(kind: str, table: pa.Table, sky: list[list[int]], directory: str,
         return Part(kind, name, os.path.getsize(path), table.num_rows, sky)
 
 
-def read_scratch(directory: str, name: str) -> pa.Table:
-    with _shared(directory):
+def read_scratch(directory: Path, name: str) -> pa.Table:
+    with writing(directory):
         return pa.ipc.open_stream(pa.memory_map(os.path.join(directory, name))).read_all()
 
 
@@ -179,11 +179,3 @@ def _read_leaf(name: str, layout: Layout) -> pa.Table:
     file = LeafFile(UPath(layout.directory), name)
     rows = file.read(range(file.metadata.num_row_groups), list(layout.schema))
     return pa.Table.from_arrays(rows.columns, schema=layout.schema)
-
-
-@contextmanager
-def _shared(directory: str) -> Iterator[None]:
-    if not os.path.isdir(directory):
-        raise OutputError(f"A worker cannot see {directory}", "Save to a disk that the client and all workers share.")
-    with writing(directory):
-        yield

@@ -5,14 +5,15 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
+from upath import UPath
 
-from acid.catalog import storage
+from acid.catalog import remote, storage
 from acid.catalog.sources import TableSource, TiledSource
 from acid.physical.coverage import coverage
 from acid.physical.estimates import tiles_under
@@ -20,8 +21,7 @@ from acid.plan.nodes import ROW_WISE, Node, Pairing, Scan, reach, runs_user_code
 from acid.sky import healpix, ranges
 from acid.sky.ranges import WHOLE_SKY, Ranges
 
-_VERSION_KEYS = {"size", "mtime", "ino", "etag", "last-modified", "lastmodified"}  # as filesystems name them
-_LOOKUPS_AT_ONCE = 32
+_VERSION_KEYS = {"size", "mtime", "etag", "last-modified", "lastmodified"}  # as filesystems name them
 
 
 def fingerprint(plan: Node, *settings: Any) -> str:
@@ -69,20 +69,21 @@ def _inputs(node: Node, sky: Ranges) -> Iterator[tuple[TiledSource, Ranges]]:
 
 
 def _versions(source: TiledSource, sky: Ranges) -> str:
-    paths = map(source.tiles.path, tiles_under(source, sky).tolist())
-    if storage.is_local(source.tiles.root):
-        return repr([_version(source, path) for path in paths])
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        return repr(list(pool.map(partial(_version, source), paths)))
-
-
-def _version(source: TiledSource, path: str) -> Any:
     root = source.tiles.root
+    return repr(list(storage.each(root, partial(_version, root), map(source.tiles.path, tiles_under(source, sky)))))
+
+
+def _version(root: UPath, path: str) -> Any:
+    """Of a pixel's files. Where it cannot be told, it is one that never comes again."""
     try:
-        about = [root.fs.info((root / file).path) for file in storage.files_of(root, path)]
+        files = [root / name for name in storage.files_of(root, path)]
+        if storage.is_local(root):
+            return [(about.st_size, about.st_mtime_ns, about.st_ctime_ns) for about in (os.stat(f.path) for f in files)]
+        found = [remote._attempt(file, methodcaller("info", file.path)) for file in files]
     except OSError:  # for the task that reads it to report
         return os.urandom(8)
-    return [sorted(item for item in info.items() if item[0].lower() in _VERSION_KEYS) for info in about]
+    versions = [sorted(item for item in about.items() if item[0].lower() in _VERSION_KEYS) for about in found]
+    return versions if all(len(version) > 1 for version in versions) else os.urandom(8)
 
 
 def _own_modules() -> list[tuple[str, int]]:

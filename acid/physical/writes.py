@@ -8,6 +8,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def write_spooled(parts: Sequence[Part], layout: Layout) -> Stage:
     return Stage("write_spooled", len(batches), write.write_merged, (Each(merges), layout))
 
 
-def write_rims(source: TiledSource, rim_order: int, directory: str, resources: Resources) -> Stage:
+def write_rims(source: TiledSource, rim_order: int, directory: Path, resources: Resources) -> Stage:
     """The rims of a catalog that is already stored, picked as a crossmatch picks them."""
     scan = Scan(source, tuple(source.schema.names))
     tiles = TileScan(scan, Scope(np.array([0, SKY_END]), WHOLE_SKY), resources)
@@ -112,7 +113,7 @@ def write_rims(source: TiledSource, rim_order: int, directory: str, resources: R
     return Stage(f"rims_{source.name}", len(batches), margin.write_rims, args)
 
 
-def write_margins(tiles: Ranges, rims: Sequence[Part], radius: float, directory: str, resources: Resources) -> Stage:
+def write_margins(tiles: Ranges, rims: Sequence[Part], radius: float, directory: Path, resources: Resources) -> Stage:
     """The empty sky gets margins too: LSDB looks for partners only in a pixel and in its margin."""
     empty = ranges.of_pixels(*ranges.to_pixels(ranges.complement(tiles))[:2])
     pixels = np.concatenate([tiles, empty])
