@@ -58,7 +58,9 @@ def test_case(surveys, title):
     if "plan" in case:
         assert plan_of(surveys["whole", True], query) == case["plan"]
     # The finer layouts are slow, so the cases take turns at them.
-    ways = [("whole", True), ("whole", False), ("mixed", place % 2 == 0)] + [("fine", place % 8 == 0)] * (place % 4 == 0)
+    ways = [("whole", True), ("whole", False), ("mixed", place % 2 == 0)] + [("fine", place % 8 == 0)] * (
+        place % 4 == 0
+    )
     for way in surveys if "ACID_TEST_SEEDS" in os.environ else ways:
         result = surveys[way].sql(query)
         assert result.column_names == names

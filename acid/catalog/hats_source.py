@@ -47,7 +47,6 @@ class HatsSource(TiledSource):
         self.tiles = self._files[-1].tiles(properties.npix_suffix)
         self.schema = self._files[-1].schema(self.tiles)
         self.rows = properties.total_rows or _USUAL_TILE_ROWS * len(self.tiles.sky)
-        self.disk_bytes = properties.hats_estsize and properties.hats_estsize * 1024
         self.position = self._position(ra, dec)
         self.healpix = self._healpix()
         self._margins: dict[UPath, tuple[HatsFiles | None, Margin | None]] = {}

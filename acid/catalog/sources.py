@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from acid.arrays import Floats, Ints, floats
-from acid.catalog import storage
+from acid.arrays import Ints, floats
+from acid.catalog.gauge import Gauge
 from acid.sky import healpix, ranges
 from acid.sky.ranges import Ranges
 
 HEALPIX_29 = "_healpix_29"
 ROW_ID = "$id"  # tells apart the rows of a tiled catalog; made as they are read
-_TILES_MEASURED = 256
 
 
 class Position(NamedTuple):
@@ -81,19 +80,14 @@ class TiledSource(Source):
     tiles: Tiles
     path: UPath  # as it was opened: a collection, or the table itself
     healpix: HealpixColumn | None
-    disk_bytes: int | None
 
     @property
     def sky(self) -> Ranges:
         return self.tiles.sky
 
-    def tile_rows(self, tiles: Ints) -> Floats:
-        """Estimates. HATS lists no row counts, so they go by file size where that is quick to see."""
-        usual = np.full(len(tiles), self.rows / max(len(self.sky), 1))
-        if not 1 < len(tiles) <= _TILES_MEASURED or not storage.is_local(self.tiles.root):
-            return usual
-        sizes = np.array([storage.local_size(self.tiles.root, self.tiles.path(tile)) for tile in tiles]) + 1
-        return np.asarray(usual * sizes / sizes.mean())
+    @cached_property
+    def gauge(self) -> Gauge:
+        return Gauge(self)
 
     @abstractmethod
     def margins(self) -> list[Margin]:

@@ -11,6 +11,8 @@ from upath import UPath
 from acid.catalog import storage
 
 _KEPT_BYTES = 8 << 20  # as stored; parsed, they take about ten times that
+_LARGEST_MAPPED = 128 << 20
+_BUFFER_BYTES = 1 << 20
 
 
 class Footer(NamedTuple):
@@ -41,11 +43,16 @@ _recent = _Recent()
 
 def open_reader(root: UPath, path: str) -> tuple[pa.NativeFile, pq.ParquetReader, Footer]:
     data, reader, version = storage.open_bytes(root, path), pq.ParquetReader(), None
+    buffer = 0
     if isinstance(data, pa.MemoryMappedFile):
         about = os.fstat(data.fileno())  # of the very file that is open, whatever has its name by now
         version = path, about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+        if about.st_size > _LARGEST_MAPPED:  # mapped pages count towards a worker's memory, until the file is closed
+            data, buffer = pa.OSFile(os.path.join(root.path, path)), _BUFFER_BYTES
     footer = _recent.get(version) if version else None
-    reader.open(data, metadata=footer and footer.metadata, pre_buffer=False, arrow_extensions_enabled=True)
+    reader.open(
+        data, metadata=footer and footer.metadata, buffer_size=buffer, pre_buffer=False, arrow_extensions_enabled=True
+    )
     if footer is None:
         footer = Footer(reader.metadata, reader.column_paths, {})
         for index, parts in enumerate(footer.paths):

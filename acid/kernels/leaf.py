@@ -65,8 +65,7 @@ class LeafFile:
         columns = {field.name: self._ids(group, rows) for field in fields if field.name == ROW_ID}
         with naming(*self._where):
             if storage.is_local(self._where[0]) and _skips_pages(rows):
-                self._data.seek(0)
-                pages = PagePicker(self._data.read_buffer(), self.metadata)
+                pages = PagePicker(self._mapped(), self.metadata)
                 for name in (field.name for field in fields):
                     if (index := self._flat(name)) is not None and (values := pages.read(group, index, rows)):
                         columns[name] = values
@@ -89,6 +88,11 @@ class LeafFile:
             if done == len(rows):
                 return pa.Table.from_batches(pieces)
         raise pa.ArrowInvalid("it has fewer rows than its footer says")
+
+    def _mapped(self) -> pa.Buffer:
+        data = self._data if isinstance(self._data, pa.MemoryMappedFile) else storage.open_bytes(*self._where)
+        data.seek(0)
+        return data.read_buffer()
 
     def _reading(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pq.ParquetReader:
         """A reader that is ready for these columns."""

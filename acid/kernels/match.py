@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from acid.arrays import Floats, Ints, Mask, compiled, floats, ints
 from acid.catalog.sources import Position
+from acid.kernels.exchange import Capacity
 from acid.kernels.grid import Grid
 from acid.kernels.keys import Groups, by_group
 from acid.kernels.ordering import sort_runs, sortable, sorted_rows
@@ -38,6 +39,7 @@ class Matching:
     maxmatch: int | None
     distance: str
     terms: tuple[Expr, ...]
+    room: Capacity  # for pairs
 
 
 def crossmatch(
@@ -51,7 +53,7 @@ def crossmatch(
 
 def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
     enough = None if spec.terms or not spec.maxmatch else spec.maxmatch + bool(spec.left.identity)
-    pairs = _candidates(spec.left.coordinates(left), spec.right.coordinates(right), spec.radius, enough)
+    pairs = _candidates(spec.left.coordinates(left), spec.right.coordinates(right), spec.radius, enough, spec.room)
     if spec.left.identity:
         pairs = _chosen(
             pairs,
@@ -90,7 +92,7 @@ def _chosen(pairs: Pairs, which: Ints) -> Pairs:
     return pairs[0][which], pairs[1][which], pairs[2][which]
 
 
-def _candidates(left: Coordinates, right: Coordinates, radius: float, enough: int | None) -> Pairs:
+def _candidates(left: Coordinates, right: Coordinates, radius: float, enough: int | None, room: Capacity) -> Pairs:
     """Pairs within the radius in the order of the left rows: all, or at least each row's `enough` nearest."""
     swapped = len(left[0]) < len(right[0])  # a row costs more to put in the grid than to look up
     held, probes = (left, right) if swapped else (right, left)
@@ -102,6 +104,8 @@ def _candidates(left: Coordinates, right: Coordinates, radius: float, enough: in
         total += len(batch[0])
         if enough and total > most:
             return _by_left(nearest_pairs(left, right, radius, enough), len(left[0]))
+        if not enough:
+            room.check(total)
     probe, other, distances = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
     return _by_left((other, probe, distances), len(left[0])) if swapped else (probe, other, distances)
 

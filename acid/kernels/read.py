@@ -113,8 +113,7 @@ def _rows_in(sky: Ranges, file: LeafFile, group: int, spec: Reading) -> Ints:
     """By the HEALPix column, which is the cheapest of all to decode."""
     assert spec.healpix
     index = ints(file.read([group], [spec.fields[spec.healpix.name]])[0])
-    bits = ranges.shift(spec.healpix.order)
-    cells = ranges.union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]))
+    cells = ranges.in_cells(sky, spec.healpix.order) >> ranges.shift(spec.healpix.order)
     if (index[1:] < index[:-1]).any():
         return np.flatnonzero(ranges.contains(cells, index))
     start, stop = np.searchsorted(index, cells).T

@@ -11,13 +11,11 @@ from acid.catalog.sources import TableSource, TiledSource
 from acid.physical.coverage import coverage
 from acid.plan import types
 from acid.plan.expr import columns_of
-from acid.plan.nodes import Aggregate, Crossmatch, Explode, Join, Limit, Node, Scan, Sort, anchor, descendants
+from acid.plan.nodes import Aggregate, Crossmatch, Explode, Join, Limit, Node, Pairing, Scan, Sort, anchor, descendants
 from acid.sky import ranges
 from acid.sky.ranges import Ranges
 
 _TEXT_BYTES = 20
-_LIST_ITEMS = 20  # where nothing says how long lists are
-_COMPRESSION = 1.5
 
 
 def tiles_under(source: TiledSource, sky: Ranges) -> Ints:
@@ -39,18 +37,25 @@ def _widths(fields: Iterable[pa.Field]) -> tuple[float, float]:
 
 
 def _list_items(scan: Scan) -> float:
-    """The usual length of a catalog's lists: what its size leaves for them."""
     source = scan.source
-    flat, item = _widths(source.schema)
     if isinstance(source, TiledSource):
-        size = source.disk_bytes and source.disk_bytes * _COMPRESSION
-    else:
-        size = source.table.nbytes if isinstance(source, TableSource) else None
-    return max((size / source.rows - flat) / item, 1) if size and item and source.rows else _LIST_ITEMS
+        return source.gauge.typical.list_items if source.gauge.typical else 1
+    assert isinstance(source, TableSource)
+    flat, item = _widths(source.schema)
+    return max((source.table.nbytes / source.rows - flat) / item, 1) if item and source.rows else 1
 
 
 def list_items(node: Node) -> float:
-    return max(_list_items(scan) for scan in descendants(node) if isinstance(scan, Scan))
+    """The usual length of the lists in a plan: those of a nested join, or of its catalogs."""
+    nested = [
+        rows(part.right) / max(rows(part.left), 1)
+        for part in descendants(node)
+        if isinstance(part, Pairing) and part.nest is not None
+    ]
+    stored = [
+        _list_items(scan) for scan in descendants(node) if isinstance(scan, Scan) and _widths(scan.source.schema)[1]
+    ]
+    return max([1, *nested, *stored])
 
 
 def row_bytes(node: Node) -> float:

@@ -14,15 +14,18 @@ from acid.optimizer.prune_columns import narrow
 from acid.physical import estimates, exchanges
 from acid.physical.coverage import coverage
 from acid.physical.exchanges import Keyed
+from acid.physical.loads import Load
 from acid.physical.scans import TileScan, table_stage
 from acid.physical.stage import Gather, Resources, Stage
-from acid.physical.tiling import Load, Scope, plan_cuts
+from acid.physical.tiling import Scope, plan_cuts
 from acid.plan import nodes, types
 from acid.plan.aggregates import AGGREGATES
 from acid.plan.expr import Expr, columns_of, listed
 from acid.plan.nodes import Node, anchor, descendants, reach
 from acid.sky.ranges import WHOLE_SKY, Ranges
 
+_PAIR_BYTES = 64
+_FEWER_PAIRS = "Use a smaller radius or a maxmatch, or give each worker more memory (mem_per_worker_gb)."
 _CENSUS_BYTES = 8  # for each row of either side
 
 
@@ -75,15 +78,15 @@ class Lowering:
         sky = coverage(node)
         return Scope(plan_cuts(list(self._loads(node, sky)), self.resources, eager=eager), sky)
 
-    def _loads(self, node: Node, sky: Ranges, growth: float = 1.0) -> Iterator[Load]:
+    def _loads(self, node: Node, sky: Ranges, matches: tuple[nodes.Crossmatch, ...] = ()) -> Iterator[Load]:
         """The scans that are cut into the same units."""
         if isinstance(node, nodes.Scan):
-            yield Load(node, sky, growth)
+            yield Load(node, sky, matches)
             return
         if isinstance(node, nodes.Crossmatch):
-            yield from self._loads(node.left, sky, growth * estimates.partners(node))
+            yield from self._loads(node.left, sky, (node, *matches))
         else:
-            yield from self._loads(node.inputs[0], sky, growth)
+            yield from self._loads(node.inputs[0], sky, matches)
         if isinstance(node, nodes.Pairing) and reach(node) is not None:
             yield from self._loads(node.right, sky)
         elif isinstance(node, nodes.Join) and is_tiled(node.right) and not self._is_small(node.right):
@@ -120,7 +123,8 @@ class Lowering:
                 node.inputs, (node.left_position, node.right_position), identities, strict=True
             )
         )
-        spec = match.Matching(left_side, right_side, node.radius, node.maxmatch, node.distance, node.terms)
+        room = Capacity(self.resources.task_bytes // _PAIR_BYTES, "One unit of this crossmatch", _FEWER_PAIRS)
+        spec = match.Matching(left_side, right_side, node.radius, node.maxmatch, node.distance, node.terms, room)
         rivals = None
         if node.mutual:  # the left rows that could be nearer to a partner
             judged = {*node.left_position, *node.identities, *columns_of(*node.terms)} & node.left.schema.keys()

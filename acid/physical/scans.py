@@ -14,7 +14,7 @@ from acid.physical import estimates
 from acid.physical.borders import Assignment, Borders, plan_borders
 from acid.physical.coverage import always_passes, coverage
 from acid.physical.stage import Each, Gather, Resources, Stage
-from acid.physical.tiling import FINEST_CUT, Scope
+from acid.physical.tiling import Scope
 from acid.plan import functions, types
 from acid.plan.expr import Expr, column, columns_of, literal
 from acid.plan.nodes import Scan
@@ -22,6 +22,7 @@ from acid.sky import healpix, ranges
 from acid.sky.ranges import MAX_ORDER, Ranges
 
 _CLIP_RANGES = 8
+_RIM_ORDER = 13  # thin enough for a rim, and every published HEALPix column goes that deep
 _PLACES_NAMED = 3
 _MANY_MARGINS = 12
 _INDEX_SLACK = 1.0  # arcsec; coordinates may have been rounded to float32 after they were indexed
@@ -115,7 +116,7 @@ class TileScan:
     def _giants(self) -> set[int]:
         tiles = self.own.tiles()
         return set(
-            tiles[self.source.tile_rows(tiles) * estimates.row_bytes(self.scan) > self.resources.unit_bytes].tolist()
+            tiles[self.source.gauge.rows(tiles) * estimates.row_bytes(self.scan) > self.resources.unit_bytes].tolist()
         )
 
     def _clip(self, tile: int, unit: int) -> tuple[Expr, ...]:
@@ -126,10 +127,14 @@ class TileScan:
         if self.scope.halo is None:
             shares = [(start, stop)]
         elif tile in self._giants:
-            shares = ranges.coarsen(_around(self.scope, unit), _CLIP_RANGES).tolist()
+            shares = ranges.coarsen(
+                ranges.intersection(_around(self.scope, unit), self.source.sky[tile : tile + 1]),
+                _CLIP_RANGES,
+                _RIM_ORDER,
+            ).tolist()
         else:
             return ()
-        index = self._index(FINEST_CUT)
+        index = self._index(self.scope.finest_cut if self.scope.halo is None else _RIM_ORDER)
 
         def within(start: int, stop: int) -> Expr:
             # The end shares also take any row whose index is null or strays outside the pixel.
@@ -160,7 +165,7 @@ class TileScan:
         """Each neighbouring file is read once more, for its rim, however many units want that."""
         assert self.scope.halo is not None
         source, tiles = self.source, neighbours.tiles()
-        rim_order = min(healpix.order_wider_than(self.scope.halo), FINEST_CUT)
+        rim_order = min(healpix.order_wider_than(self.scope.halo), _RIM_ORDER)
         per_task = max(1, int(self.resources.unit_bytes / 16 / (estimates.size(self.scan) / len(tiles) + 1)))
         index = self._index(rim_order)
 

@@ -12,17 +12,12 @@ from functools import cached_property
 
 import numpy as np
 
-from acid.arrays import Floats, Ints, spread
-from acid.catalog.sources import TableSource, TiledSource
-from acid.physical import estimates
-from acid.physical.coverage import coverage
+from acid.arrays import Ints
+from acid.physical.loads import Load, weigh
 from acid.physical.stage import Resources
-from acid.plan.nodes import Scan
 from acid.sky import ranges
 from acid.sky.ranges import SKY_END, Ranges
 
-FINEST_CUT = 13  # the order of the finest cut that is not on a pixel's edge
-_FILE_BYTES = 300_000  # opening a file takes as long as decoding this much
 _UNITS_PER_THREAD = 6
 
 
@@ -53,23 +48,19 @@ class Scope:
         pieces, _, units = ranges.cut(self.sky, self.runs)
         return pieces, units
 
+    @cached_property
+    def finest_cut(self) -> int:
+        """The order of the smallest pixel that the cuts tell apart."""
+        return int(ranges.to_pixels(self.runs)[0].max())
+
     def reaching(self, radius: float) -> Scope:
         return replace(self, halo=(self.halo or 0.0) + radius)
-
-
-@dataclass(frozen=True)
-class Load:
-    """A scan's part in the work: the sky wanted from it, and how much its rows multiply later."""
-
-    scan: Scan
-    sky: Ranges
-    growth: float = 1.0
 
 
 def plan_cuts(loads: Sequence[Load], resources: Resources, *, eager: bool) -> Ints:
     """`eager` keeps units small, for a query that may stop after the first."""
     most = 2.0 * resources.unit_bytes
-    weighed = [_weigh(load, most) for load in loads]
+    weighed = [weigh(load, most) for load in loads]
     tiles, weights = np.concatenate([tiles for tiles, _ in weighed]), np.concatenate([w for _, w in weighed])
     if not len(tiles):
         return np.array([0, SKY_END])
@@ -91,29 +82,3 @@ def plan_cuts(loads: Sequence[Load], resources: Resources, *, eager: bool) -> In
             held = 0.0
         held += weight
     return np.array([*cuts, SKY_END])
-
-
-def _weigh(load: Load, most: float) -> tuple[Ranges, Floats]:
-    """The ranges that a scan reads, and the bytes of work in each."""
-    source, row_bytes = load.scan.source, estimates.row_bytes(load.scan) * load.growth
-    if isinstance(source, TableSource):  # in memory, so it can be cut anywhere
-        step = max(1, int(most / 64 / row_bytes))
-        starts = source.by_sky[1][::step] >> ranges.shift(FINEST_CUT) << ranges.shift(FINEST_CUT)
-        return np.column_stack([starts, starts + 1]), np.full(len(starts), min(step, source.rows) * row_bytes)
-    assert isinstance(source, TiledSource)
-    sky = ranges.intersection(load.sky, coverage(load.scan))
-    chosen = estimates.tiles_under(source, sky)
-    tiles, weights = _slice_giants(source.sky[chosen], source.tile_rows(chosen) * row_bytes, most)
-    wanted = np.unique(ranges.overlaps(sky, tiles)[1])
-    return tiles[wanted], weights[wanted] + _FILE_BYTES
-
-
-def _slice_giants(tiles: Ranges, weights: Floats, most: float) -> tuple[Ranges, Floats]:
-    """Halve each pixel that is too large for one task until its parts are not."""
-    spans = tiles[:, 1] - tiles[:, 0]
-    wanted = 2 ** np.ceil(np.log2(np.maximum(weights / most, 1))).astype(np.int64)
-    parts = np.minimum(wanted, np.maximum(spans >> ranges.shift(FINEST_CUT), 1))
-    tile, part = spread(parts)
-    width = (spans // parts)[tile]
-    starts = tiles[tile, 0] + part * width
-    return np.column_stack([starts, starts + width]), (weights / parts)[tile]

@@ -99,7 +99,7 @@ def write_rims(source: TiledSource, rim_order: int, directory: Path, resources: 
     scan = Scan(source, tuple(source.schema.names))
     tiles = TileScan(scan, Scope(np.array([0, SKY_END]), WHOLE_SKY), resources)
     index = tiles._index(rim_order)
-    sizes = source.tile_rows(np.arange(len(source.sky))) * estimates.row_bytes(scan)
+    sizes = source.gauge.rows(np.arange(len(source.sky))) * estimates.row_bytes(scan)
     batches = _batches(8 * sizes / resources.unit_bytes)
 
     def leaves(task: int) -> list[read.Leaf]:

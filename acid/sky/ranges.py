@@ -99,13 +99,18 @@ def covers(sky: Ranges, start: int, stop: int) -> bool:
     return at % 2 == 1 and bool(sky[at // 2, 1] >= stop)
 
 
-def coarsen(sky: Ranges, most: int) -> Ranges:
-    """A superset of at most `most` ranges, for planning with a finely cut region."""
-    order = 14
+def in_cells(sky: Ranges, order: int) -> Ranges:
+    """The set of whole pixels at `order` that covers this one."""
+    bits = shift(order)
+    return union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]) << bits)
+
+
+def coarsen(sky: Ranges, most: int, order: int = MAX_ORDER) -> Ranges:
+    """A superset of at most `most` ranges, in pixels no finer than `order`."""
+    sky = sky if order == MAX_ORDER else in_cells(sky, order)
     while len(sky) > most:
-        bits = shift(order)
-        sky = union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]) << bits)
-        order -= 1
+        order = min(order - 1, 14)
+        sky = in_cells(sky, order)
     return sky
 
 
