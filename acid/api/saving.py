@@ -15,7 +15,7 @@ from astropy import units
 import acid
 from acid.api import angles
 from acid.catalog import hats_writer, locations, storage
-from acid.catalog.hats_files import _PARTITION_COLUMNS
+from acid.catalog.hats_files import PARTITION_COLUMNS
 from acid.catalog.hats_source import HatsSource
 from acid.catalog.hats_writer import TableWriter
 from acid.catalog.sources import HEALPIX_29, HealpixColumn, TableSource
@@ -192,7 +192,7 @@ def _local(path: Any) -> Path:
 
 
 def _stored_schema(plan: Node) -> pa.Schema:
-    if taken := sorted(_PARTITION_COLUMNS & plan.schema.keys()):
+    if taken := sorted(PARTITION_COLUMNS & plan.schema.keys()):
         raise OutputError(f"HATS keeps the column name {taken[0]!r} for itself.", "Rename the column with select().")
     # LSDB cannot filter string views.
     columns = [

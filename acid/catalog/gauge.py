@@ -30,7 +30,7 @@ class Typical(NamedTuple):
 class Sample(NamedTuple):
     """Sorted order-29 indices, each standing for `rows` rows."""
 
-    index: Ints
+    places: Ints
     rows: Floats
 
     @classmethod

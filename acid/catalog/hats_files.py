@@ -28,7 +28,7 @@ T = TypeVar("T")
 TRUSTED_SECONDS = 30  # a remote catalog is checked for changes no more often than this
 _COLLECTION, _PIXELS, _SCHEMA = "collection.properties", "partition_info.csv", "dataset/_common_metadata"
 PROPERTIES = (_COLLECTION, "hats.properties", "properties")
-_PARTITION_COLUMNS = {prefix + name for prefix in ("", "margin_") for name in ("Norder", "Dir", "Npix")}
+PARTITION_COLUMNS = {prefix + name for prefix in ("", "margin_") for name in ("Norder", "Dir", "Npix")}
 _WITH_ROWS = (CatalogType.OBJECT, CatalogType.SOURCE, CatalogType.ASSOCIATION, CatalogType.MAP)
 
 
@@ -164,7 +164,7 @@ class HatsFiles:
         fields = [
             field.with_metadata(about[field.name] | (field.metadata or {})) if about.get(field.name) else field
             for field in schema
-            if field.name not in _PARTITION_COLUMNS
+            if field.name not in PARTITION_COLUMNS
         ]
         return pa.schema(fields, schema.metadata)
 

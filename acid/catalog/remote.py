@@ -44,7 +44,7 @@ class _Part(NamedTuple):
         return self.start <= start and stop <= self.start + len(self.data)
 
 
-def _attempt(path: UPath, action: Callable[[Any], T]) -> T:
+def attempt(path: UPath, action: Callable[[Any], T]) -> T:
     """Call `action` on the file system. Every failure is an OSError that holds no secret, nor a cause that might."""
     for pause in (*PAUSES, None):
         files = None
@@ -100,7 +100,7 @@ async def _get(files: Any, url: str, wanted: str | None) -> _Part:
 
 
 def _http(path: UPath, wanted: str | None = None) -> _Part:
-    return _attempt(path, lambda files: sync(files.loop, _get, files, path.path, wanted))
+    return attempt(path, lambda files: sync(files.loop, _get, files, path.path, wanted))
 
 
 def _over_ssh(files: Any, path: str, spans: Callable[[int], Sequence[Span]]) -> list[_Part]:
@@ -117,8 +117,8 @@ def read(path: UPath) -> bytes:
     if path.protocol in HTTP:
         return _http(path).data
     if path.protocol in SSH:
-        return _attempt(path, lambda files: _over_ssh(files, path.path, lambda size: [(0, size)]))[0].data
-    return _attempt(path, lambda files: files.cat_file(path.path))
+        return attempt(path, lambda files: _over_ssh(files, path.path, lambda size: [(0, size)]))[0].data
+    return attempt(path, lambda files: files.cat_file(path.path))
 
 
 def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
@@ -131,7 +131,7 @@ def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
             return error
 
     if paths[0].protocol in SSH:
-        _attempt(paths[0], bool)  # a refused login is tried once, not once a file
+        attempt(paths[0], bool)  # a refused login is tried once, not once a file
         return list(map(outcome, paths))
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         return list(pool.map(outcome, paths))
@@ -140,14 +140,14 @@ def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
 def names_in(directory: UPath) -> set[str]:
     if directory.protocol not in HTTP:
         return {
-            name.rstrip("/").rpartition("/")[2] for name in _attempt(directory, lambda f: f.ls(directory.path, False))
+            name.rstrip("/").rpartition("/")[2] for name in attempt(directory, lambda f: f.ls(directory.path, False))
         }
     url = directory.path.rstrip("/") + "/"
     try:
-        _attempt(directory, lambda files: sync(files.loop, _get, files, url, None))
+        attempt(directory, lambda files: sync(files.loop, _get, files, url, None))
     except (FileNotFoundError, PermissionError):
         raise OSError("the server does not list this directory") from None
-    links = _attempt(directory, lambda files: files.ls(url, False))
+    links = attempt(directory, lambda files: files.ls(url, False))
     names = {unquote(link.removeprefix(url).removeprefix("./").rstrip("/")) for link in links if link.startswith(url)}
     return {name for name in names if name.strip(".") and not re.search("[/?#]", name)}
 
@@ -171,9 +171,9 @@ class RangeFile(io.RawIOBase):
         if path.protocol in HTTP:  # one request gives the size too
             self._tail = _http(path, f"-{_TAIL}")
         elif path.protocol in SSH:
-            self._tail = _attempt(path, lambda f: _over_ssh(f, path.path, lambda n: [(max(n - _TAIL, 0), n)]))[0]
+            self._tail = attempt(path, lambda f: _over_ssh(f, path.path, lambda n: [(max(n - _TAIL, 0), n)]))[0]
         else:
-            size = _attempt(path, lambda files: files.size(path.path))
+            size = attempt(path, lambda files: files.size(path.path))
             self._tail = _Part(size, b"", size)
             self._tail = self._fetch([(max(size - _TAIL, 0), size)])[0] if size else self._tail
 
@@ -191,7 +191,7 @@ class RangeFile(io.RawIOBase):
         ]
         wanted = [cut for of_span in cuts for cut in of_span]
         if path.protocol in SSH and wanted:
-            parts = _attempt(path, lambda files: _over_ssh(files, path.path, lambda _: wanted))
+            parts = attempt(path, lambda files: _over_ssh(files, path.path, lambda _: wanted))
         else:
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 parts = list(pool.map(self._request, wanted))
@@ -210,7 +210,7 @@ class RangeFile(io.RawIOBase):
         if path.protocol in HTTP:
             return _http(path, f"{start}-{stop - 1}")
         return _Part(
-            start, _attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop)), self._tail.size
+            start, attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop)), self._tail.size
         )
 
     def read(self, count: int = -1) -> bytes:

@@ -58,6 +58,14 @@ def address(table: pa.Table, keys: Sequence[Expr], buckets: int) -> pa.Table:
     return table.append_column(TO, pa.array(scramble(_hashes(table, keys)) % buckets))
 
 
+def address_in_order(table: pa.Table, number: Expr, per_unit: int) -> pa.Table:
+    return table.append_column(TO, pa.array(ints(evaluate(number, table)) // per_unit))
+
+
+def delivered(table: pa.Table) -> pa.Table:
+    return table.drop_columns(TO)
+
+
 def row_total(table: pa.Table) -> pa.Table:
     return pa.table({"rows": [table.num_rows]})
 

@@ -79,7 +79,7 @@ def _version(root: UPath, path: str) -> Any:
         files = [root / name for name in storage.files_of(root, path)]
         if storage.is_local(root):
             return [(about.st_size, about.st_mtime_ns, about.st_ctime_ns) for about in (os.stat(f.path) for f in files)]
-        found = [remote._attempt(file, methodcaller("info", file.path)) for file in files]
+        found = [remote.attempt(file, methodcaller("info", file.path)) for file in files]
     except OSError:  # for the task that reads it to report
         return os.urandom(8)
     versions = [sorted(item for item in about.items() if item[0].lower() in _VERSION_KEYS) for about in found]

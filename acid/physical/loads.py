@@ -31,13 +31,13 @@ def weigh(load: Load, most: float) -> tuple[Ranges, Floats]:
     source, sky = load.scan.source, ranges.intersection(load.sky, coverage(load.scan))
     if isinstance(source, TableSource):  # in memory, so it can be cut anywhere
         sample = Sample.of(source.by_sky[1])
-        starts, weights = _even_parts(sample, _row_weights(load, sample.index), most / 64)
+        starts, weights = _even_parts(sample, _row_weights(load, sample.places), most / 64)
         return np.column_stack([starts, starts + 1]), weights
     assert isinstance(source, TiledSource)
     chosen, row_bytes = estimates.tiles_under(source, sky), _even_row_weight(load)
     heavy = source.rows / max(len(source.sky), 1) * row_bytes > most / 8
     tiles, weights = source.sky[chosen], source.gauge.rows(chosen, thorough=heavy) * row_bytes
-    doubtful = np.arange(len(chosen)) if any(map(_may_explode, load.matches)) else np.flatnonzero(weights > most)
+    doubtful = np.arange(len(chosen)) if any(map(may_explode, load.matches)) else np.flatnonzero(weights > most)
     if 0 < len(doubtful) <= TILES_GAUGED:
         tiles, weights = _cut_by_rows(load, chosen, weights, doubtful, most)
     else:
@@ -51,7 +51,7 @@ def _finest(source: TiledSource) -> int:
     return source.healpix.order if source.healpix else ranges.MAX_ORDER if source.position else 0
 
 
-def _may_explode(match: Crossmatch) -> bool:
+def may_explode(match: Crossmatch) -> bool:
     return (match.maxmatch is None or bool(match.terms)) and match.radius >= _CROWDED_RADIUS
 
 
@@ -76,7 +76,7 @@ def _row_weights(load: Load, index: Ints) -> Floats:
 def _crowd(match: Crossmatch, sky: Ranges, index: Ints) -> Floats | float:
     """The partners of rows at these places: those in the same cell, of about the circle's size."""
     right = anchor(match.right)
-    if not (_may_explode(match) and isinstance(right, Scan)):
+    if not (may_explode(match) and isinstance(right, Scan)):
         return estimates.partners(match)
     if isinstance(right.source, TableSource):
         samples = [Sample.of(right.source.by_sky[1])]
@@ -96,8 +96,8 @@ def _even_parts(sample: Sample, row_weights: Floats, size: float) -> tuple[Ints,
     """Where runs of about `size` bytes start, and their bytes."""
     weights = sample.rows * row_weights
     first = np.unique((np.cumsum(weights) - weights) // size, return_index=True)[1]
-    starts = np.unique(sample.index[first])
-    return starts, np.bincount(np.searchsorted(starts, sample.index, "right") - 1, weights, len(starts))
+    starts = np.unique(sample.places[first])
+    return starts, np.bincount(np.searchsorted(starts, sample.places, "right") - 1, weights, len(starts)).astype(float)
 
 
 def _cut_by_rows(load: Load, chosen: Ints, weights: Floats, doubtful: Ints, most: float) -> tuple[Ranges, Floats]:
@@ -105,9 +105,9 @@ def _cut_by_rows(load: Load, chosen: Ints, weights: Floats, doubtful: Ints, most
     source = load.scan.source
     assert isinstance(source, TiledSource)
     samples = [source.gauge.sample(tile) for tile in chosen[doubtful].tolist()]
-    row_weights = _row_weights(load, np.concatenate([sample.index for sample in samples]))
+    row_weights = _row_weights(load, np.concatenate([sample.places for sample in samples]))
     tiles, loads = [NOWHERE, np.delete(source.sky[chosen], doubtful, axis=0)], [np.delete(weights, doubtful)]
-    by_tile = np.split(row_weights, np.cumsum([len(sample.index) for sample in samples]))
+    by_tile = np.split(row_weights, np.cumsum([len(sample.places) for sample in samples]))
     for (first, past), sample, own in zip(source.sky[chosen[doubtful]].tolist(), samples, by_tile, strict=False):
         starts, parts = _even_parts(sample, own, most)
         edges = np.array([first, *starts[1:], past])

@@ -14,7 +14,7 @@ from acid.optimizer.prune_columns import narrow
 from acid.physical import estimates, exchanges
 from acid.physical.coverage import coverage
 from acid.physical.exchanges import Keyed
-from acid.physical.loads import Load
+from acid.physical.loads import Load, may_explode
 from acid.physical.scans import TileScan, table_stage
 from acid.physical.stage import Gather, Resources, Stage
 from acid.physical.tiling import Scope, plan_cuts
@@ -222,9 +222,20 @@ class Lowering:
             rows = self._above_the_bar(node) or self.lower(node.input)
             return exchanges.gather(rows.then("top", order), "merge_top", order)
         rows = self.lower(node.input)
-        if node.stable:  # a list's own rows, which the client held to begin with
-            return exchanges.gather(rows, "gather").then("sort", order)
+        if node.stable:
+            return self._by_row_number(node, rows).then("sort", order)
         return self._all_in_one(rows, "gather", "The sort").then("sort", order)
+
+    def _by_row_number(self, node: nodes.Sort, rows: Stage) -> Stage:
+        """A list's rows, which know their places, in units that follow the list."""
+        crowded = any(isinstance(part, nodes.Crossmatch) and may_explode(part) for part in descendants(node))
+        units = min(rows.units, rows.units if crowded else self._buckets(estimates.size(node)))
+        if units == 1:
+            return exchanges.gather(rows, "gather")
+        per_unit = -(-_first_scan(node).source.rows // units)
+        return exchanges.shuffle(
+            rows.then("address", exchange.address_in_order, node.keys[0].expr, per_unit), units, "gather"
+        ).then("arrive", exchange.delivered)
 
     def _above_the_bar(self, node: nodes.Sort) -> Stage | None:
         """Of a wide scan, only the rows that a pass over the first key shows can be in the top K."""
@@ -256,8 +267,12 @@ class Lowering:
 _SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
 
 
+def _first_scan(node: Node) -> nodes.Scan:
+    return next(part for part in descendants(node) if isinstance(part, nodes.Scan))
+
+
 def _name(node: Node) -> str:
-    return next(part.source.name for part in descendants(node) if isinstance(part, nodes.Scan))
+    return _first_scan(node).source.name
 
 
 def _output(node: nodes.Pairing) -> PairOutput:

@@ -90,7 +90,7 @@ class TileScan:
             stage = self._with_margin(stage, self.borders)
         return stage
 
-    def _index(self, order: int) -> Expr:
+    def index(self, order: int) -> Expr:
         """A row's order-29 pixel, right down to `order`. The stored one is what the tiling went by."""
         stored, position = self.source.healpix, self.source.position
         if stored and (stored.order >= order or not position):
@@ -134,7 +134,7 @@ class TileScan:
             ).tolist()
         else:
             return ()
-        index = self._index(self.scope.finest_cut if self.scope.halo is None else _RIM_ORDER)
+        index = self.index(self.scope.finest_cut if self.scope.halo is None else _RIM_ORDER)
 
         def within(start: int, stop: int) -> Expr:
             # The end shares also take any row whose index is null or strays outside the pixel.
@@ -167,7 +167,7 @@ class TileScan:
         source, tiles = self.source, neighbours.tiles()
         rim_order = min(healpix.order_wider_than(self.scope.halo), _RIM_ORDER)
         per_task = max(1, int(self.resources.unit_bytes / 16 / (estimates.size(self.scan) / len(tiles) + 1)))
-        index = self._index(rim_order)
+        index = self.index(rim_order)
 
         def rims(task: int) -> list[read.Leaf]:
             return [
@@ -191,7 +191,7 @@ class TileScan:
             0, int(np.diff(sky[np.append(self.own.tiles(), borders.neighbours.tiles())]).min(initial=4**MAX_ORDER))
         )[0]
         spec = read.MarginReading(
-            replace(self.reading, root=tiles.root), self.scan.terms, self.source.position, self._index(finest)
+            replace(self.reading, root=tiles.root), self.scan.terms, self.source.position, self.index(finest)
         )
         leaves = Each(lambda unit: [read.Leaf(tiles.path(tile)) for tile in self._outward(borders, unit).tolist()])
         already = Each(lambda unit: ranges.union(sky[self.own[unit]], sky[borders.neighbours[unit]]))

@@ -98,7 +98,7 @@ def write_rims(source: TiledSource, rim_order: int, directory: Path, resources: 
     """The rims of a catalog that is already stored, picked as a crossmatch picks them."""
     scan = Scan(source, tuple(source.schema.names))
     tiles = TileScan(scan, Scope(np.array([0, SKY_END]), WHOLE_SKY), resources)
-    index = tiles._index(rim_order)
+    index = tiles.index(rim_order)
     sizes = source.gauge.rows(np.arange(len(source.sky))) * estimates.row_bytes(scan)
     batches = _batches(8 * sizes / resources.unit_bytes)
 

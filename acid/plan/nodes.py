@@ -187,7 +187,7 @@ class Window(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Sort(Unary):
-    """Rows that tie are put in the order of their other columns, or with `stable` left as they are."""
+    """Rows that tie go by their other columns. `stable` is for a list's row numbers, and leaves ties as they are."""
 
     keys: tuple[SortKey, ...]
     limit: int | None = None

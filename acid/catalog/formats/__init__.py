@@ -63,7 +63,7 @@ def read(path: UPath, position: Position | None) -> Rows:
     try:
         if name.format == "parquet" and storage.is_local(path) and path.is_dir():
             return Rows(frames.to_table(pq.read_table(path.path)), origin)
-        return _parse(_unpacked(path.read_bytes(), name.compression), name.format, origin, position)
+        return _parse(_unpacked(storage.read_bytes(path), name.compression), name.format, origin, position)
     except AcidError:
         raise
     except FileNotFoundError:
