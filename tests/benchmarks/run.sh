@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Install acid and its peers, write the surveys, and race: bash tests/benchmarks/run.sh SCRATCH [patch] [all] [wide]
+# SCRATCH needs 15 GB, and is reused. Run nothing else meanwhile.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "${1:?give a scratch directory}"
+cd "$1"
+shift
+
+environment() {
+    [ -d "$1" ] || python3 -m venv "$1"
+    "$1/bin/pip" install --quiet "${@:2}"
+}
+survey() { [ -d "$1" ] || lsdb/bin/python "$here/make_sky.py" "$@"; }
+
+environment ours "$here/../..[plot]"
+environment lsdb lsdb==0.11.1 hats-import psutil duckdb
+environment pyacid pyacid==0.7.0a2
+
+for suite in ${@:-patch all wide}; do
+    options=()
+    case $suite in
+    patch) survey patch --rows 15000000 --seed 7 ;;
+    all) survey all --rows 3200000 --seed 7 --sky all --per-file 8000 ;;
+    wide)
+        survey wide --rows 4000000 --seed 8 --per-file 400000
+        [ -d wide/wide ] || ours/bin/python "$here/make_extras.py" wide
+        options=(--suite wide --duckdb lsdb/bin/python --repeats 2)
+        ;;
+    esac
+    lsdb/bin/python "$here/race.py" "$suite" --ours ours/bin/python --pyacid pyacid/bin/python --lsdb lsdb/bin/python \
+        --json "$suite.json" "${options[@]}"
+done
+[ ! -f patch.json ] || ours/bin/python "$here/chart.py" patch.json speed.png
