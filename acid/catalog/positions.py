@@ -27,8 +27,10 @@ _SEXAGESIMAL = (
 
 def in_degrees(rows: Rows, wanted: Position) -> tuple[pa.Table, Position]:
     table, names = rows.table, []
-    for name, is_ra in zip(wanted, (True, False), strict=True):
-        field = _field(rows, name)
+    ra, dec = (_field(rows, name) for name in wanted)
+    if ra.name == dec.name:
+        raise ValidationError(f"A position takes two columns, but ra and dec are both {ra.name!r}.")
+    for field, is_ra in ((ra, True), (dec, False)):
         declared = (field.metadata or {}).get(b"unit", b"").decode()
         named = None if declared else cells.UNIT_IN_NAME.match(field.name)
         unit = named[2] if named else declared

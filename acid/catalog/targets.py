@@ -1,25 +1,21 @@
 """Target lists: a user's own file or table, as a source."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
-from upath import UPath
 
-from acid.catalog import formats, frames, positions, storage
+from acid.catalog import formats, frames, locations, positions
 from acid.catalog.formats.rows import Rows
-from acid.catalog.hats_source import is_hats
 from acid.catalog.sources import Position, TableSource
 from acid.errors import ValidationError
 
 
 def is_target_list(given: object) -> bool:
     """A table in memory, an LSDB catalog, or a location with the suffix of a table file."""
-    if not isinstance(given, str | os.PathLike | UPath):
-        return frames.is_frame(given) or frames.is_lsdb(given) or isinstance(given, Mapping)
-    is_local = "://" not in str(given)
-    return formats.name_of(str(given)).format is not None and not (is_local and is_hats(UPath(given).expanduser()))
+    if isinstance(given, locations.PLACES):
+        return formats.name_of(str(given)).format is not None
+    return frames.is_frame(given) or frames.is_lsdb(given) or isinstance(given, Mapping)
 
 
 def open_targets(
@@ -37,8 +33,8 @@ def open_targets(
         if wanted is None and {about.ra_column, about.dec_column} <= set(given.columns):
             wanted = Position(about.ra_column, about.dec_column)
         name, rows = name or given.name, Rows(frames.to_table(given.compute().reset_index(drop=True)), given.name)
-    elif isinstance(given, str | os.PathLike | UPath):
-        path = _located(given, storage_options)
+    elif isinstance(given, locations.PLACES):
+        path = locations.locate(given, storage_options)
         name, rows = name or formats.name_of(str(path)).stem, formats.read(path, wanted)
     else:
         name, rows = name or "table", Rows(_snapshot(frames.to_table(given)), "the table")
@@ -50,17 +46,12 @@ def open_targets(
 def _position(ra: object, dec: object) -> Position | None:
     if ra is None and dec is None:
         return None
-    if not (isinstance(ra, str) and isinstance(dec, str)) or ra == dec:
+    if not (isinstance(ra, str) and isinstance(dec, str)):
         raise ValidationError(
             f"A position takes the names of two columns, not ra={ra!r:.40} and dec={dec!r:.40}.",
             'Give both, as in ra="RA", dec="DEC", or neither.',
         )
     return Position(ra, dec)
-
-
-def _located(given: Any, storage_options: Mapping[str, Any] | None) -> UPath:
-    path = UPath(given, **(storage_options or {}))
-    return path.expanduser() if storage.is_local(path) else path
 
 
 def _snapshot(table: pa.Table) -> pa.Table:

@@ -1,18 +1,17 @@
 """Table files: which format a name means, and reading it."""
 
 import io
-import math
 import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.parquet as pq
+from bs4 import UnicodeDammit
 from fsspec.compression import compr
 from upath import UPath
 
-from acid.catalog import frames, storage
+from acid.catalog import frames, locations, storage
 from acid.catalog.formats import astronomical, delimited
 from acid.catalog.formats.rows import Rows
 from acid.catalog.sources import Position
@@ -32,7 +31,6 @@ _SUFFIXES = {
 }
 _FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _ECSV_START = re.compile(r"\s*#\s*%ECSV")
 _IPAC_START = re.compile(r"\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|.*\n)*(?!\|)")
 
@@ -61,15 +59,13 @@ def read(path: UPath, position: Position | None) -> Rows:
     if name.format == "workbook":
         raise RegistryError(f"{origin} is a spreadsheet workbook.", "Save the sheet as CSV, and open that.")
     try:
-        if name.format == "parquet" and storage.is_local(path) and path.is_dir():
-            return Rows(frames.to_table(pq.read_table(path.path)), origin)
         return _parse(_unpacked(storage.read_bytes(path), name.compression), name.format, origin, position)
     except AcidError:
         raise
     except FileNotFoundError:
         raise RegistryError(f"There is no file {origin}.", "Check the path and the working directory.") from None
     except Exception as error:  # each library and file system has its own, with no common base
-        reason = str(error).replace(str(path), origin) or type(error).__name__
+        reason = locations.redact(str(error), path) or type(error).__name__
         raise RegistryError(
             f"Cannot read {origin} as {name.format or 'text'}: {reason}",
             "Check that the file is whole and readable, and that its suffix names its format.",
@@ -100,12 +96,11 @@ def _parse(data: bytes, kind: str | None, origin: str, position: Position | None
             elif _IPAC_START.match(text):
                 table = astronomical.read_text(text, "ipac")
             else:
-                return delimited.read(text, origin, position)
+                return delimited.read(text, origin, position, spaced=kind not in ("csv", "tsv"))
     return Rows(frames.to_table(table), origin)
 
 
 def _decoded(data: bytes) -> str:
-    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if text is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text), final=True)
+    """By its byte-order mark, or else as UTF-8, or else as Excel saves it in the West."""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)

@@ -27,35 +27,33 @@ def read_fits(data: bytes, position: Position | None) -> Any:
     with quietly(), fits.open(io.BytesIO(data), character_as_bytes=True) as parts:
         tables = [(part, part.columns.names) for part in parts if isinstance(part, fits.BinTableHDU | fits.TableHDU)]
         part = _chosen(tables, position)
+        is_binary = isinstance(part, fits.BinTableHDU)
         nulls = {column.name: column.null for column in part.columns}
-        for column in part.columns:
-            if getattr(column.format, "p_format", None):
-                column.null = None  # astropy fails on a varying-length column that has one
+        for column in part.columns if is_binary else ():
+            column.null = None  # astropy fails on that of an unsigned or varying-length column
         table = Table.read(part, unit_parse_strict="silent", strip_spaces=True)
         for number, column in enumerate(part.columns, 1):
             if column.name in table.columns:  # or else it is a part of a SkyCoord
                 about = table[column.name].info
                 about.description = about.description or part.header.get(f"TCOMM{number}")
-                if isinstance(part, fits.BinTableHDU):
+                if is_binary:
                     _mask_nulls(table, column, np.asarray(part.data)[column.name], nulls[column.name])
         return table
 
 
 def _mask_nulls(table: Any, column: Any, stored: Any, null: int | None) -> None:
-    """The nulls that astropy misses: undefined logicals, and TNULL in scaled or varying-length columns."""
+    """From the values as they are stored, before any scaling."""
     from astropy.table import MaskedColumn
 
     values = table[column.name]
-    if column.format.format == "L" and not stored.all():
-        table[column.name] = MaskedColumn(values, mask=stored == 0)
-    elif null is not None and column.format.p_format:
+    if null is not None and column.format.p_format:
         for place, row in enumerate(values):
             values[place] = np.ma.MaskedArray(row, row == null)
-    elif null is not None and (column.bzero or column.bscale):
-        # The standard gives TNULL as stored. astropy writes it as scaled, and its own files are to be read too.
-        missing = stored == null
-        if missing.any() or null == np.iinfo(stored.dtype).max:
-            values.mask = missing
+    elif null is not None or column.format.format == "L":
+        missing = stored == (null or 0)
+        if column.bzero and not missing.any() and null != np.iinfo(stored.dtype).max:
+            missing = np.asarray(values) == null  # astropy's own files give it as scaled
+        table[column.name] = MaskedColumn(values, mask=missing | np.ma.getmask(values))
 
 
 def read_votable(data: bytes, position: Position | None) -> Any:

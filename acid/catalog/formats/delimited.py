@@ -22,14 +22,16 @@ from acid.errors import RegistryError, ValidationError
 _END = "\0"
 _COMMENT = re.compile(r"[ ]*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #VALUE!
 _RULE = re.compile(r"[-=+:]*")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average):?")
 _UNIT = re.compile(r"(?i)[\"(\[]*(deg(rees?)?|rad(ians?)?|h(ours?)?|[hd]+:?m+:?s+(\.s+)?)[\")\]]*")
 
 
-def read(text: str, origin: str, position: Position | None) -> Rows:
+def read(text: str, origin: str, position: Position | None, *, spaced: bool) -> Rows:
     """The position columns stay text, for they have spellings of their own."""
     if _END in text:
-        raise ValueError("it holds binary data")
-    if (found := layout.find(text, position)) is None:
+        line = text.count("\n", 0, text.index(_END)) + 1
+        raise RegistryError(f"{origin} is not plain text: line {line} holds a NUL.", "Save it again, as CSV in UTF-8.")
+    if (found := layout.find(text, position, spaced)) is None:
         raise RegistryError(f"{origin} is empty.", "A table needs a line that names its columns.")
     wanted = {name.strip().lower() for name in position or ()}
     placed = [place for place, name in enumerate(found.names) if name.lower() in wanted]
@@ -40,6 +42,7 @@ def read(text: str, origin: str, position: Position | None) -> Rows:
         filled = reduce(pc.or_, map(pc.is_valid, columns))
         columns, lines = [values.filter(filled) for values in columns], lines[mask(filled)]
     rows = _below_heading(Rows(_named(found.names, columns, placed, origin), origin, lines), wanted)
+    _refuse_totals(rows)
     return replace(rows, table=cells.typed(rows, [name for name in rows.table.column_names if name.lower() in wanted]))
 
 
@@ -153,3 +156,11 @@ def _below_heading(rows: Rows, position: set[str]) -> Rows:
         skipped += 1
     table = pa.Table.from_arrays(rows.table.slice(skipped).columns, schema=schema)
     return Rows(table, rows.origin, rows.lines[skipped:])
+
+
+def _refuse_totals(rows: Rows) -> None:
+    """A spreadsheet's last row can hold sums that would pass for a position."""
+    last = rows.table.num_rows - 1
+    if last > 0 and _TOTAL.fullmatch(rows.table[0][last].as_py() or ""):
+        hint = "Delete the line, or start it with #."
+        raise rows.error(rows.table.column_names[0], last, "seems to start a row of totals, not a target", hint)

@@ -1,0 +1,149 @@
+"""A Result's conversions and printing."""
+
+from decimal import Decimal
+
+import astropy.units as u
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from astropy.table import Table
+
+from acid.errors import ValidationError
+from tests.skies import points, write_catalog
+
+IDS = [2**62 + 1, None, 2**62 + 3]
+
+
+@pytest.fixture(scope="module")
+def matched(_connection, tmp_path_factory):
+    """A left match whose middle row has no partner."""
+    path = tmp_path_factory.mktemp("result") / "stars"
+    mag = pa.field("mag", pa.float32(), metadata={"unit": "mag", "description": "G band"})
+    stars = pa.table(
+        {
+            "source": IDS[::2],
+            "ra": [10.0, 200.0],
+            "dec": [5.0, -5.0],
+            "good": [True, False],
+            "band": pa.array(["g", "Ks"]).dictionary_encode(),
+            "lc": [{"mjd": [1.5, 2.5], "visit": IDS[:2]}, {"mjd": [], "visit": []}],
+        }
+    )
+    write_catalog(path, stars.append_column(mag, [[16.5, 9.0]]))
+    targets = _connection.open(points([10.0, 100.0, 200.0], [5.0, 0.0, -5.0]), ra="ra", dec="dec")
+    rows = targets.crossmatch(_connection.open(path), radius=1 * u.arcsec, how="left")
+    return rows.select("id, source, good, band, mag, lc")
+
+
+@pytest.fixture(scope="module")
+def result(matched):
+    return matched.execute()
+
+
+def test_pandas_holds_ids_exactly(result):
+    frame = result.to_pandas()
+    assert list(frame.columns) == result.column_names
+    assert [str(frame[name].dtype) for name in ("id", "source", "good", "mag")] == [
+        "int64",
+        "Int64",
+        "boolean",
+        "float32",
+    ]
+    assert frame["source"].tolist() == [IDS[0], pd.NA, IDS[2]]
+    assert frame["lc"][0]["visit"] == IDS[:2]
+
+
+def test_astropy_has_masks_units_and_flat_names(result):
+    table = result.to_astropy()
+    assert table.colnames == ["id", "source", "good", "band", "mag", "lc.mjd", "lc.visit"]
+    assert table["source"].tolist() == IDS
+    assert table["band"].tolist() == ["g", None, "Ks"]
+    assert (table["mag"].unit, table["mag"].description, table["mag"].dtype) == (u.mag, "G band", np.float32)
+    assert table["lc.visit"][0].tolist() == IDS[:2]
+    table["id"][0] = 99
+    assert result["id"][0].as_py() == 0
+
+
+def test_arrow_polars_and_python_hold_ids_exactly(result):
+    assert result.to_arrow()["source"].to_pylist() == IDS
+    assert result.to_polars()["source"].to_list() == IDS
+    assert [row["source"] for row in result.to_pylist()] == IDS
+
+
+def test_other_libraries_take_a_result_or_a_stream(matched, result):
+    assert pa.table(result) == result.to_arrow()
+    assert pl.DataFrame(result)["source"].to_list() == IDS
+    assert duckdb.from_arrow(matched.stream()).select("source").fetchall() == [(value,) for value in IDS]
+
+
+@pytest.mark.parametrize("suffix", ["fits", "ecsv", "vot"])
+def test_ids_survive_an_export(matched, result, tmp_path, suffix):
+    for rows in (matched, result):
+        path = rows.export(tmp_path / f"out.{suffix}")
+        table = Table.read(path, **({"use_names_over_ids": True} if suffix == "vot" else {}))
+        assert (table["source"].tolist(), table["mag"].unit) == (IDS, u.mag)
+
+
+def test_ids_survive_a_user_function(matched):
+    rows = matched.with_columns("next", lambda source: source + 1, columns=["source"], schema=np.int64)
+    assert rows.execute()["next"].to_pylist() == [IDS[0] + 1, None, IDS[2] + 1]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([2**64 - 1, None], pa.uint64()),
+        pa.array([Decimal(10**25 + 1), None]),
+        pa.array([[{"visit": IDS[0]}, {"visit": None}], None]),
+        pa.array([[IDS], None]),
+        pa.array([[("a", IDS[0]), ("b", None)], None], pa.map_(pa.string(), pa.int64())),
+        pa.array(IDS[:2]).dictionary_encode(),
+        pa.array([{"visit": IDS[0]}, None]),
+        pa.array([IDS[:2], None], pa.list_(pa.int64(), 2)),
+    ],
+    ids=lambda values: str(values.type),
+)
+def test_no_type_passes_through_a_float(db, values):
+    result = db.open(pa.table({"x": values})).execute()
+    digits = max(filter(str.isdigit, "".join(c if c.isdigit() else " " for c in str(values[0])).split()), key=len)
+    assert digits in str(result.to_pandas()["x"][0])
+    assert digits in str(result.to_astropy().columns[0][0])
+
+
+def test_an_empty_result_keeps_its_columns(matched):
+    empty = matched.where("id < 0").execute()
+    assert (len(empty), empty.schema) == (0, matched.execute().schema)
+    assert list(empty.to_pandas().columns) == empty.to_polars().columns == empty.column_names
+    assert empty.to_astropy()["mag"].unit == u.mag
+    assert "0 rows x 6 columns" in repr(empty)
+
+
+def test_columns_heads_and_batches(result):
+    assert result["SOURCE"].to_pylist() == IDS
+    assert result.head(2).to_pylist() == result.to_pylist()[:2]
+    assert [batch["id"].to_pylist() for batch in result.batches(1)] == [[0], [1], [2]]
+    with pytest.raises(ValidationError, match="Did you mean 'source'"):
+        result["sorce"]
+    with pytest.raises(ValidationError, match="at least 1"):
+        result.batches(0)
+
+
+def test_printing(result, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "48")
+    result.show(2)
+    assert capsys.readouterr().out.splitlines() == [
+        "id               source  good  band   mag",
+        "--  -------------------  ----  ----  ----",
+        " 0  4611686018427387905  True  g     16.5",
+        " 1                 null  null  null  null",
+        "[3 rows x 6 columns, the first 2 shown; no room for lc]",
+    ]
+
+
+def test_a_value_cannot_command_the_terminal(db):
+    text = repr(db.open(pa.table({"a\x1b[2J": ["\x1b]0;title\x07\nmore"]})).execute())
+    assert all(line.isprintable() for line in text.split("\n"))
+    assert len(text.split("\n")) == 4
