@@ -32,7 +32,7 @@ def matched(_connection, tmp_path_factory):
             "lc": [{"mjd": [1.5, 2.5], "visit": IDS[:2]}, {"mjd": [], "visit": []}],
         }
     )
-    write_catalog(path, stars.append_column(mag, [[16.5, 9.0]]))
+    write_catalog(path, stars.append_column(mag, pa.array([16.5, 9.0], mag.type)))
     targets = _connection.open(points([10.0, 100.0, 200.0], [5.0, 0.0, -5.0]), ra="ra", dec="dec")
     rows = targets.crossmatch(_connection.open(path), radius=1 * u.arcsec, how="left")
     return rows.select("id, source, good, band, mag, lc")

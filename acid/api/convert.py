@@ -96,8 +96,6 @@ def to_nested_pandas(table: pa.Table) -> Any:
 def _astropy_values(values: Values) -> Any:
     if types.is_text(values.type):
         return frames.to_numpy(values.fill_null("")).astype(str)
-    if types.is_list(values.type) and pa.types.is_struct(values.type.value_type):
-        return np.fromiter(values.to_pylist(), object, len(values))
     return np.ma.getdata(frames.to_numpy(values))
 
 

@@ -22,7 +22,7 @@ from acid.api.text_files import write_delimited
 from acid.catalog import formats
 from acid.errors import ConfigError, OutputError, ValidationError
 from acid.plan import types
-from acid.plan.relation import INTERNAL, unused_name
+from acid.plan.stored import with_position
 
 if TYPE_CHECKING:
     from acid.api.query import Query
@@ -153,13 +153,10 @@ def to_lsdb(query: Query) -> Any:
     except ImportError:
         raise ConfigError("to_lsdb needs LSDB.", "Install it with: pip install 'acid-dask[lsdb]'") from None
 
-    rows, position = query.relation, []
-    items = rows.items(rows.columns)
-    for column in rows.coordinates("to_lsdb"):
-        name = column.name if column.name in items else unused_name(column.name.removeprefix(INTERNAL), items)
-        items[name] = column
-        position.append(name)
-    table = replace(query, relation=rows.project(items, items)).execute().to_arrow()
+    query.relation.coordinates("to_lsdb")
+    rows = with_position(query.relation)
+    position = [column.name for column in rows.coordinates("to_lsdb")]
+    table = replace(query, relation=rows).execute().to_arrow()
     if any(pc.any(pc.is_null(table[name], nan_is_null=True)).as_py() for name in position):
         raise ValidationError(
             "LSDB cannot hold rows without a position.", f"Leave them out first: .where('\"{position[1]}\" >= -90')."

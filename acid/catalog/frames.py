@@ -74,6 +74,8 @@ def rows_of(items: Any, lengths: Ints) -> Any:
 def to_numpy(values: Values) -> Any:
     """Null floats are NaN; integers and booleans with nulls are masked, so they stay exact."""
     values = whole(values)
+    if isinstance(values, pa.MapArray | pa.StructArray):  # NumPy would hold their integers as floats
+        return np.fromiter(values.to_pylist(), object, len(values))
     if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         return rows_of(to_numpy(pc.list_flatten(values)), ints(pc.list_value_length(values).fill_null(0)))
     if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
