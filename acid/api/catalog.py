@@ -13,6 +13,7 @@ from acid.agg import Agg
 from acid.api import angles, html
 from acid.api.describe import describe
 from acid.api.grouping import Grouped, Shortcuts
+from acid.api.looking import Looking
 from acid.api.outputs import Outputs
 from acid.api.query import Query
 from acid.api.user_functions import UserFunction
@@ -41,7 +42,7 @@ def _flattened(texts: Iterable[Any]) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Catalog(Outputs, Shortcuts[Any]):
+class Catalog(Outputs, Looking, Shortcuts[Any]):
     """A lazy query. Each verb gives a new Catalog; nothing is read until rows are asked for."""
 
     _connection: Connection

@@ -49,11 +49,11 @@ QUERIES = {
 }
 BRIGHT = "SELECT * FROM stars WHERE phot_g_mean_mag < 18"
 SQL_MATCH = "SELECT source_id, pts_key, j_m, d FROM stars JOIN ir ON XMATCH(r => 1.0, dist_col => 'd')"
-OTHERS = """match_sql match_cli head_cli match_processes match_one_worker wide_match chain targets_100 targets_million moc
-anti exclude_self mutual pair_radius at_epoch join_within light_curves_within numpy_function python_function
-to_pandas to_polars to_astropy export_parquet export_csv export_fits""".split()
-NAMES = [*MATCHES, *QUERIES, *OTHERS]
-OURS_ALONE = "match_processes match_one_worker anti exclude_self mutual pair_radius at_epoch join_within light_curves_within".split()
+OTHERS = """match_sql match_cli head_cli wide_match chain targets_100 targets_million moc numpy_function
+python_function to_pandas to_polars to_astropy export_parquet export_csv export_fits""".split()
+OURS_ALONE = """match_processes match_one_worker anti exclude_self mutual pair_radius at_epoch join_within
+light_curves_within""".split()
+NAMES = [*MATCHES, *QUERIES, *OTHERS, *OURS_ALONE]
 # Without a margin as wide as the radius, the peers refuse a match or lose pairs.
 CACHED = {name: spec for name, spec in MATCHES.items() if spec[2] <= 10 and name != "no_margin"}
 
