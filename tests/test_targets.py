@@ -40,6 +40,7 @@ SAVED_AS = {
     "semicolons": SEMICOLONS,
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", " | "),
+    "markdown": "".join(f"| {line} |\n" for line in [HEADER, "--,--,--,--,--", *BODY.splitlines()]).replace(",", "|"),
     "comma and space": CLEAN.replace(",", ", "),
     "space then quote": CLEAN.replace(",", ", ").replace("M 87", '"M 87"'),
     "aligned": ALIGNED,
@@ -246,6 +247,7 @@ def test_a_unit_in_the_name_leaves_that_column_as_it_is(tmp_path):
         ('n,ra,dec\n"a\nb",1,2\nc,about 3,4\n', r"line 4, column 'ra': 'about 3' is not an angle"),
         ("ra,dec\n12:61:00,2\n", "'12:61:00' is not an angle"),
         ("ra,dec\n12.5 30,2\n", "'12.5 30' is not an angle"),
+        ("ra,dec\n1,41 16 09 S\n", "'41 16 09 S' is not an angle"),
         ("ra,dec\n187:30:00,2\n", "more than 24 hours"),
         ("ra,dec\n1,2\n10,5,20,5\n", "line 3: '10,5,20,5' has 4 cells where the header has 2"),
         ("id,ra,dec\n1,2,3\n4,5,6\n2 rows\n", "line 4: '2 rows' has 1 cell "),
@@ -368,6 +370,13 @@ def test_arrow_files_and_tables_in_memory(tmp_path):
     for given in [*frames, *tmp_path.iterdir()]:
         found = open_targets(given, ra="ra", dec="dec").table
         assert found.take([0, 1, 2]).to_pydict() == ROWS
+
+
+def test_structured_columns_and_stray_bytes():
+    given = Table({"name": np.array([b"M\xfcller"]), "pm": np.array([(1.5, 2)], [("x", ">f8"), ("n", ">i4")])})
+    assert open_targets(given, ra=None, dec=None).table.to_pylist() == [
+        {"name": r"M\xfcller", "pm": {"x": 1.5, "n": 2}}
+    ]
 
 
 def test_later_edits_to_a_table_do_not_reach_the_catalog():

@@ -44,7 +44,7 @@ def write_ecsv(pieces: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO) 
 def _ecsv_type(dtype: pa.DataType) -> dict[str, str]:
     if types.is_list(dtype):
         item = _ecsv_type(dtype.value_type)["datatype"]
-        return {"datatype": "string", "subtype": "json" if item == "string" else f"{item}[null]"}
+        return {"datatype": "string", "subtype": "json" if item in ("string", "bool") else f"{item}[null]"}
     is_plain = pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype)
     return {"datatype": np.dtype(dtype.to_pandas_dtype()).name if is_plain else "string"}
 

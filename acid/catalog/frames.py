@@ -41,6 +41,8 @@ def to_array(values: Any) -> Any:
         values = np.ma.MaskedArray(np.asarray(values.unmasked), values.mask)
     if not isinstance(values, np.ndarray):
         return pa.array(values)
+    if values.ndim == 1 and (names := values.dtype.names):
+        return pa.StructArray.from_arrays([to_array(values[name]) for name in names], names)
     if values.dtype == object and any(isinstance(row, np.ndarray) for row in np.ma.getdata(values).flat):
         return _ragged(values)
     missing, data = np.ma.getmask(values), np.asarray(np.ma.getdata(values))
@@ -48,7 +50,9 @@ def to_array(values: Any) -> Any:
         offsets = pa.array(np.arange(len(data) + 1) * data.shape[1], pa.int32())
         items = np.ma.MaskedArray(data, missing).reshape(len(data) * data.shape[1], *data.shape[2:])
         return pa.ListArray.from_arrays(offsets, to_array(items))
-    data = np.char.decode(data) if data.dtype.kind == "S" else data.astype(data.dtype.newbyteorder("="), copy=False)
+    if data.dtype.kind == "S":
+        data = np.char.decode(data, "utf-8", "backslashreplace")
+    data = data.astype(data.dtype.newbyteorder("="), copy=False)
     return pa.array(data, mask=missing if np.any(missing) else None)
 
 
@@ -110,9 +114,11 @@ def _from_pandas(frame: Any) -> pa.Table:
 
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
-    # What read_csv makes of a text id that follows many integers.
+    # Numbers beside text, as read_csv makes of a text id that follows many integers.
     mixed = [
-        name for name, values in frame.items() if values.dtype == object and infer_dtype(values) == "mixed-integer"
+        name
+        for name, values in frame.items()
+        if values.dtype == object and "mixed" in infer_dtype(values) and any(isinstance(cell, str) for cell in values)
     ]
     frame = frame.astype(dict.fromkeys(mixed, "str")) if mixed else frame
     table = pa.Table.from_pandas(frame, preserve_index=False)

@@ -124,6 +124,7 @@ class _Coordinate:
         # 60.0 seconds is what careless rounding writes for 59.96.
         wrong = np.isnan(first) | (second >= 60) | (third > 60)
         wrong |= ((first % 1 > 0) & ~np.isnan(second)) | ((second % 1 > 0) & ~np.isnan(third))
+        wrong |= mask(pc.match_substring_regex(text, "^[^m]*s$|^[^M]*S$"))  # that is south, not seconds
         self._refuse(
             given & wrong, "is not an angle", "Write degrees, such as 187.5, or sexagesimal text, such as 12:30:00.0."
         )

@@ -32,7 +32,8 @@ _SUFFIXES = {
 _FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
 _ECSV_START = re.compile(r"\s*#\s*%ECSV")
-_IPAC_START = re.compile(r"\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|.*\n)*(?!\|)")
+# Keywords, then names between bars, then perhaps types, units and nulls. The rows have no bars.
+_IPAC_START = re.compile(r"\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|[ |-]*[a-zA-Z][a-zA-Z |-]*\n(?:\|.*\n){0,2})?(?!\|)")
 
 
 class FileName(NamedTuple):
