@@ -10,7 +10,6 @@ from astropy import units
 
 from acid.api import export, saving
 from acid.api.connection import Connection
-from acid.api.describe import describe
 from acid.api.query import Query
 from acid.cli import demo, printing
 from acid.errors import ParseError
@@ -78,7 +77,7 @@ def _list(db: Connection, args: Namespace) -> None:
 
 def _inspect(db: Connection, args: Namespace) -> None:
     catalog = db.open(args.catalog)
-    facts = [[key, _fact(value)] for key, value in describe(catalog).items() if key != "columns"]
+    facts = [[key, _fact(value)] for key, value in catalog.describe().items() if key != "columns"]
     printing.listing(["property", "value"], facts)
     print()
     printing.columns(catalog.schema)
