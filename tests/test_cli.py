@@ -134,8 +134,10 @@ def test_output_with_no_suffix_is_a_catalog_that_only_overwrite_replaces(run):
     refused = run(*again)
     assert refused.status == 1
     assert "--overwrite" in refused.err
-    assert run(*again, "--overwrite").status == 0
-    assert run("query", "SELECT COUNT(*) FROM kept", "--db", ".").rows()[1] == ["5"]
+    assert run(*again, "--overwrite", "--cone", "45,0,0.8").status == 0
+    inside = (distances([45], [0], TARGETS["ra"][:5], TARGETS["dec"][:5]) <= 0.8 * 3600).sum()
+    assert 0 < inside < 5
+    assert run("query", "SELECT COUNT(*) FROM kept", "--db", ".").rows()[1] == [str(inside)]
 
 
 def test_a_scheduler_runs_the_query(run):

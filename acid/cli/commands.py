@@ -3,14 +3,14 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from astropy import units
 
-from acid.api import export, saving
+from acid.api import saving
+from acid.api.catalog import Catalog
 from acid.api.connection import Connection
-from acid.api.query import Query
 from acid.cli import demo, printing
 from acid.errors import ParseError
 
@@ -31,7 +31,7 @@ def _text(args: Namespace) -> str:
 
 
 @contextmanager
-def _bound(db: Connection, args: Namespace) -> Iterator[Query]:
+def _bound(db: Connection, args: Namespace) -> Iterator[Catalog]:
     """The query, checked, with the names and the cone that the options give."""
     text = _text(args)
     for name, path, ra, dec in args.open:
@@ -40,29 +40,28 @@ def _bound(db: Connection, args: Namespace) -> Iterator[Query]:
         else:
             db.register_catalog(name, path, ra_col=ra, dec_col=dec)
     with db.in_cone(args.cone[:2], radius=args.cone[2] * units.deg) if args.cone else nullcontext():
-        yield db.sql._bind(text)
+        yield Catalog(db, db.sql._bind(text).relation)
 
 
 def _query(db: Connection, args: Namespace) -> None:
-    with _bound(db, args) as query:
+    with _bound(db, args) as rows:
         if not args.output:
-            printing.rows(query, args.format)
+            printing.rows(rows, args.format)
         elif args.format == "hats" or not (args.format or Path(args.output).suffix):
-            saving.save(query, args.output, None, args.overwrite, saving.DEFAULT_MARGIN, None)
+            rows.save(args.output, overwrite=args.overwrite)
         else:
-            with closing(query.pieces()) as pieces:
-                export.export(pieces, query.relation.schema, args.output, format=args.format)
+            rows.export(args.output, format=args.format)
 
 
 def _validate(db: Connection, args: Namespace) -> None:
-    with _bound(db, args) as query:
-        query.plan()
-        printing.columns(query.relation.schema)
+    with _bound(db, args) as rows:
+        rows._query().plan()  # checks the cone too
+        printing.columns(rows.schema)
 
 
 def _explain(db: Connection, args: Namespace) -> None:
-    with _bound(db, args) as query:
-        printing.text(query.explain())
+    with _bound(db, args) as rows:
+        printing.text(rows.explain())
 
 
 def _list(db: Connection, args: Namespace) -> None:

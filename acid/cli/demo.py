@@ -6,6 +6,7 @@ import time
 from contextlib import nullcontext
 
 from acid.api.connection import Connection
+from acid.api.result import Result
 from acid.cli import demo_sky
 
 QUERY = """\
@@ -20,14 +21,16 @@ def run(db: Connection, directory: str | None) -> None:
         print(f"Writing a synthetic sky to {home} ...", flush=True)
         demo_sky.write(home, db)
         print(f"\nThe query:\n\n{QUERY}\n\nIts plan:\n\n{db.sql.explain(QUERY)}\n", flush=True)
-        start = time.perf_counter()
-        result = db.sql.query(QUERY)
-        seconds = time.perf_counter() - start
-        print(f"Its first rows:\n\n{result}\n")
-        print(
-            f"{len(result):,} matches in {seconds:.2f} s. The first match after installing also compiles the matcher."
-        )
+        result, first = _timed(db)
+        print(f"Its first rows:\n\n{result}\n", flush=True)
+        print(f"{len(result):,} matches in {first:.2f} s, which includes loading or compiling the matcher.")
+        print(f"Run again, reading the files afresh, it takes {_timed(db)[1]:.2f} s.")
     if directory:
         print(f'Next: acid query --db {shlex.quote(directory)} "SELECT * FROM stars LIMIT 5"')
     else:
         print("The sky has been removed. To keep it and query it, run: acid demo DIR")
+
+
+def _timed(db: Connection) -> tuple[Result, float]:
+    start = time.perf_counter()
+    return db.sql.query(QUERY), time.perf_counter() - start

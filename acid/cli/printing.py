@@ -8,8 +8,8 @@ from contextlib import closing
 import pyarrow as pa
 
 from acid.api import display, html
+from acid.api.catalog import Catalog
 from acid.api.export import write_delimited
-from acid.api.query import Query
 
 _TERMINAL_ROWS = 200
 
@@ -18,20 +18,20 @@ def text(lines: str) -> None:
     print(*map(display.printable, lines.split("\n")), sep="\n")
 
 
-def rows(query: Query, format: str | None) -> None:
+def rows(query: Catalog, format: str | None) -> None:
     if format is None and sys.stdout.isatty():
         _first_rows(query)
     elif format == "table":
-        table = query.execute().to_arrow()
+        table = query.to_arrow()
         print(display.text_table(table, table.num_rows, sys.maxsize))
     else:
-        with closing(query.pieces()) as pieces:
-            write_delimited(pieces, query.relation.schema, sys.stdout.buffer, "," if format == "csv" else "\t")
+        with closing(query._query().pieces()) as pieces:
+            write_delimited(pieces, query.schema, sys.stdout.buffer, "," if format == "csv" else "\t")
 
 
-def _first_rows(query: Query) -> None:
+def _first_rows(query: Catalog) -> None:
     """Nobody reads a whole survey on a terminal, so the query stops once it has enough to show."""
-    table = query.limited(_TERMINAL_ROWS + 1).execute().to_arrow()
+    table = query.head(_TERMINAL_ROWS + 1).to_arrow()
     print(display.text_table(table[:_TERMINAL_ROWS], _TERMINAL_ROWS, shutil.get_terminal_size().columns))
     if table.num_rows > _TERMINAL_ROWS:
         print("There are more rows. For all of them, use --output, --format or a pipe.")
