@@ -56,6 +56,12 @@ def mask(values: Values) -> Mask:
     return frozen(whole(values.fill_null(False)).to_numpy(zero_copy_only=False))
 
 
+def distinct(numbers: Ints) -> Ints:
+    """As np.unique, whose hashing is many times slower than a sort on the nearly sorted numbers that acid has."""
+    ordered = np.sort(numbers, kind="stable")
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
+
+
 def spread(counts: Ints) -> tuple[Ints, Ints]:
     """For counts (2, 0, 1): the owners (0, 0, 2) of the items, and their places (0, 1, 0)."""
     owner = np.repeat(np.arange(len(counts)), counts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from acid.arrays import Ints
+from acid.arrays import Ints, distinct
 from acid.catalog.sources import Margin, TiledSource
 from acid.physical.tiling import Scope
 from acid.sky import healpix, ranges
@@ -22,17 +22,17 @@ class Assignment:
     def of(cls, any_ranges: Ranges, units: Ints, tiles: Ranges) -> "Assignment":
         """Each unit with the tiles that its ranges overlap."""
         row, tile = ranges.overlaps(any_ranges, tiles)
-        return cls(np.unique(units[row] * len(tiles) + tile), len(tiles))
+        return cls(distinct(units[row] * len(tiles) + tile), len(tiles))
 
     def __getitem__(self, unit: int) -> Ints:
         start, stop = np.searchsorted(self._codes, [unit * self._base, (unit + 1) * self._base])
         return self._codes[start:stop] % self._base
 
     def tiles(self) -> Ints:
-        return np.unique(self._codes % self._base)
+        return distinct(self._codes % self._base)
 
     def touching(self, tiles: Ranges, sky: Ranges) -> "Assignment":
-        kept = np.unique(ranges.overlaps(tiles[self._codes % self._base], sky)[0])
+        kept = distinct(ranges.overlaps(tiles[self._codes % self._base], sky)[0])
         return Assignment(self._codes[kept], self._base)
 
     def without(self, other: "Assignment") -> "Assignment":

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Ints
+from acid.arrays import Ints, distinct
 from acid.catalog.sources import TableSource, TiledSource
 from acid.physical.coverage import coverage
 from acid.plan import types
@@ -19,7 +19,7 @@ _TEXT_BYTES = 20
 
 
 def tiles_under(source: TiledSource, sky: Ranges) -> Ints:
-    return np.unique(ranges.overlaps(sky, source.sky)[1])
+    return distinct(ranges.overlaps(sky, source.sky)[1])
 
 
 def _width(dtype: pa.DataType) -> tuple[float, float]:

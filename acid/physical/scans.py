@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Ints, spread
+from acid.arrays import Ints, distinct, spread
 from acid.catalog import storage
 from acid.catalog.sources import ROW_ID, TableSource, TiledSource
 from acid.kernels import evaluate, read, tables
@@ -180,7 +180,7 @@ class TileScan:
             ]
 
         borders = Stage(f"border_{source.name}", -(-len(tiles) // per_task), read.read_each, (self.reading, Each(rims)))
-        tasks = Gather(borders, lambda unit: np.unique(np.searchsorted(tiles, neighbours[unit]) // per_task).tolist())
+        tasks = Gather(borders, lambda unit: distinct(np.searchsorted(tiles, neighbours[unit]) // per_task).tolist())
         paths = Each(lambda unit: [source.tiles.path(tile) for tile in neighbours[unit].tolist()])
         return stage.then(f"add_borders_{source.name}", read.with_borders, tasks, paths)
 
@@ -204,7 +204,7 @@ class TileScan:
         if len(cached) < _MANY_MARGINS:
             return cached
         around, tile = healpix.surroundings(borders.margin.tiles.sky[cached], self.scope.halo)
-        return cached[np.unique(tile[ranges.overlaps(around, ranges.complement(own))[0]])]
+        return cached[distinct(tile[ranges.overlaps(around, ranges.complement(own))[0]])]
 
     def notes(self) -> list[str]:
         """For `explain`."""

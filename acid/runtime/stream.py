@@ -1,9 +1,9 @@
 """Running a graph a window at a time, and handing its outputs back in order."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import dask
@@ -15,6 +15,7 @@ from acid.runtime.graph import Graph, Key
 from acid.runtime.progress import Progress
 
 _WINDOW_PER_THREAD = 8
+_BATCH_TASKS = 500
 _FETCHED_AT_ONCE = 4
 _NO_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}  # a user's table travels in the graph
 
@@ -31,17 +32,34 @@ class _Submitter:
         )
 
     def submit(self, outputs: Sequence[Key]) -> list[Future]:
-        units, used, pending = defaultdict(list), set(), list(outputs)
-        while pending:
-            name, unit = key = pending.pop()
-            if key not in self.sent:
-                self.sent.add(key)
-                units[name].append(unit)
-                needs = list(self._graph.layers[name].needs(unit))
-                self._waiting.subtract(needs)
-                used.update(needs)
-                pending += needs
-        later = [key for key in used if self._waiting[key] and key not in self._held]
+        """What they need goes in batches, so that the first tasks of a huge aggregate do not wait for the last."""
+        upstream = self._unsent(outputs)
+        while len(batch := list(islice(upstream, _BATCH_TASKS))) == _BATCH_TASKS:
+            self._send(batch, ())
+            for failed in (future for future in self._held.values() if future.status == "error"):
+                failed.result()
+        return self._send([*batch, *outputs], outputs)
+
+    def _unsent(self, outputs: Sequence[Key]) -> Iterator[Key]:
+        """Every task that the outputs need, each after those that it needs itself."""
+        path: list[tuple[Key | None, Iterator[Key]]] = [(None, chain.from_iterable(map(self._needs, outputs)))]
+        while path:
+            if need := next((key for key in path[-1][1] if key not in self.sent), None):
+                self.sent.add(need)
+                path.append((need, self._needs(need)))
+            elif key := path.pop()[0]:
+                yield key
+
+    def _needs(self, key: Key) -> Iterator[Key]:
+        return self._graph.layers[key[0]].needs(key[1])
+
+    def _send(self, keys: Sequence[Key], outputs: Sequence[Key]) -> list[Future]:
+        units, used = defaultdict(list), [need for key in keys for need in self._needs(key)]
+        for name, unit in keys:
+            units[name].append(unit)
+        self.sent.update(outputs)
+        self._waiting.subtract(used)
+        later = [key for key in keys if self._waiting[key]]
         part = self._graph.part(units, self._cluster.packer())
         self._cluster.check()
         with dask.config.set(_NO_WARNING), dask.annotate(**self._annotations):

@@ -7,6 +7,7 @@
 processes with GB each, and prints its time, the peak memory of a worker and of the client, and the workers started.
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -71,7 +72,7 @@ def planning(scratch: Path) -> None:
         )
         cached, bare, counted = (timed(lambda rows=rows: first_task(rows)) for rows in matches)
         with acid.in_cone((45, 2), radius=5 * u.arcmin):
-            cone = timed(lambda rows=matches[0]: first_task(rows))
+            cone = statistics.median(timed(lambda rows=matches[0]: first_task(rows)) for _ in range(5))
         print(f"{count:10,}{opening:8.2f}{cached:8.2f}{bare:11.2f}{counted:8.2f}{cone:8.3f}")
 
 
