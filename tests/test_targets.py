@@ -216,6 +216,10 @@ def test_angles_as_text(read, ra, dec):
     assert table["dec"].to_pylist() == pytest.approx([-0.51, None], abs=1e-12)
 
 
+def test_decimal_commas_beside_sexagesimal_points(read):
+    assert read("ra;dec;mag\n00:42:44.3;+41:16:09.5;3,44\n")["mag"].to_pylist() == [3.44]
+
+
 def test_sexagesimal_agrees_with_astropy(read):
     ra, dec = whole_sky(np.random.default_rng(1), 200)
     lines = SkyCoord(ra * u.deg, dec * u.deg).to_string("hmsdms", sep=":", precision=8)

@@ -73,10 +73,10 @@ def _written_with(mark: str) -> str:
 
 
 def _decimal_mark(table: pa.Table) -> str | None:
-    """As shown by a number that can be read only one way."""
+    """As shown by a number that can be read only one way. Sexagesimal text stays as it was typed, so shows nothing."""
     for mark in ".,":
         for text in table.slice(0, _SAMPLE).columns:
-            shown = _matches(text, rf"^[+-]?[\d: ]*[{mark}]\d+([eE][+-]?\d+)?$")
+            shown = _matches(text, rf"^[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?$")
             if pc.any(pc.and_not(shown, _matches(text, _EITHER_WAY))).as_py():
                 return mark
     return None
