@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -157,9 +157,9 @@ class HatsFiles:
         if self._has(_SCHEMA):
             schema = self._parse(_SCHEMA, lambda file: pq.read_schema(str(file)))
         else:
-            path = tiles.path(0) if len(tiles.sky) else "dataset/_metadata"
-            with reading(self.root / path):
-                schema = storage.open_parquet(self.root, storage.files_of(self.root, path)[0]).schema_arrow
+            schema = self._schema_of(
+                map(tiles.path, range(len(tiles.sky))) if len(tiles.sky) else ["dataset/_metadata"]
+            )
         about = _votable_fields(schema)
         fields = [
             field.with_metadata(about[field.name] | (field.metadata or {})) if about.get(field.name) else field
@@ -167,6 +167,17 @@ class HatsFiles:
             if field.name not in PARTITION_COLUMNS
         ]
         return pa.schema(fields, schema.metadata)
+
+    def _schema_of(self, paths: Iterable[str]) -> pa.Schema:
+        """The first file's, unless it has a column with no values, whose type a later one must give."""
+        known: list[pa.Schema] = []
+        for path in paths:
+            with reading(self.root / path):
+                file = storage.open_parquet(self.root, storage.files_of(self.root, path)[0])
+                known = [pa.unify_schemas([*known, file.schema_arrow])]
+            if pa.null() not in known[0].types:
+                break
+        return known[0]
 
 
 def _votable_fields(schema: pa.Schema) -> dict[str, dict[bytes, bytes]]:

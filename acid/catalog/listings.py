@@ -35,6 +35,18 @@ class Entry:
         )
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would keep the last without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise ConfigError(f"The YAML file has {key.value!r} twice, again at line {key.start_mark.line + 1}.")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 def is_listing(path: UPath) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
@@ -42,7 +54,7 @@ def is_listing(path: UPath) -> bool:
 def read(file: UPath, options: Options) -> tuple[dict[str, Entry], dict[str, UPath]]:
     where = locations.printable(file)
     try:
-        content = yaml.safe_load(storage.read_bytes(file))
+        content = yaml.load(storage.read_bytes(file), _Loader)
     except OSError as error:
         raise RegistryError(f"Cannot read {where}: {error.strerror or error}") from None
     except yaml.YAMLError as error:  # its own message quotes the line, which may hold a password

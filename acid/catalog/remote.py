@@ -118,7 +118,8 @@ def read(path: UPath) -> bytes:
         return _http(path).data
     if path.protocol in SSH:
         return attempt(path, lambda files: _over_ssh(files, path.path, lambda size: [(0, size)]))[0].data
-    return attempt(path, lambda files: files.cat_file(path.path))
+    direct = {"max_concurrency": 1} if path.protocol == "s3" else {}  # or s3fs asks for the size first
+    return attempt(path, lambda files: files.cat_file(path.path, **direct))
 
 
 def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
