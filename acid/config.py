@@ -15,7 +15,8 @@ import psutil
 from acid.errors import ConfigError, suggest
 
 _KEYS = "path workers threads mem_per_worker_gb inmem_row_limit tmpdir workers_jemalloc_conf cluster".split()
-_ONE_PATH = re.compile(rf"\w+://[^/\n]*[^{os.pathsep}\n]*|[^{os.pathsep}\n]+")  # a URL's own colons do not separate
+# The colons of a URL's protocol, login and port do not separate paths.
+_ONE_PATH = re.compile(rf"(?:\w+://(?:[^/@\n]*@)?(?:\[[^]]*\])?[\w.-]*(?::\d+)?|[^{os.pathsep}\s])[^{os.pathsep}\n]*")
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, Self
 
 import pyarrow as pa
 
-from acid.api import angles
+from acid.api import angles, html
 from acid.api.catalog import Catalog
 from acid.api.names import ConnectionNames
 from acid.api.opened import narrowed, up_to_date
@@ -198,6 +198,9 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"<Connection, {'closed' if self._closed else 'open'}: {self._known.registry!r}>"
+
+    def _repr_html_(self) -> str:
+        return html.connection(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Connection cannot be pickled or copied. Make one in each process, and open catalogs there.")

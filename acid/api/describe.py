@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from acid.catalog import storage
-from acid.catalog.hats_files import reading
-from acid.catalog.sources import Source, TableSource, TiledSource
+from acid.catalog.hats_source import HatsSource
 from acid.plan.nodes import Project, Scan, spine
 from acid.sky.ranges import MAX_ORDER
 
@@ -30,14 +29,14 @@ def describe(catalog: Catalog) -> dict[str, Any]:
     while base.inputs:
         base = base.inputs[0]
     assert isinstance(base, Scan)
-    source, tiled = base.source, base.source if isinstance(base.source, TiledSource) else None
+    source, tiled = base.source, base.source if isinstance(base.source, HatsSource) else None
     whole = all(isinstance(node, Project | Scan) for node in spine(rows.node))
     ra, dec = (name if name in rows.names else None for name in rows.position) if rows.position else (None, None)
     return {
         "name": source.name,
         "alias": rows.alias,
         "path": storage.printable(tiled.path) if tiled else None,
-        "rows": _count(source) if whole else None,
+        "rows": (tiled.count() if tiled else source.rows) if whole else None,
         "partitions": len(tiled.sky) if tiled else None,
         "columns": {field.name: str(field.type) for field in rows.schema},
         "ra_col": ra,
@@ -47,17 +46,3 @@ def describe(catalog: Catalog) -> dict[str, Any]:
         else None,
         "margins_arcsec": [margin.radius for margin in tiled.margins()] if tiled else [],
     }
-
-
-def _count(source: Source) -> int:
-    if isinstance(source, TableSource):
-        return source.rows
-    assert isinstance(source, TiledSource)
-    root = source.tiles.root
-
-    def rows_in(tile: int) -> int:
-        path = source.tiles.path(tile)
-        with reading(root / path):
-            return sum(storage.open_parquet(root, file).metadata.num_rows for file in storage.files_of(root, path))
-
-    return sum(storage.each(root, rows_in, range(len(source.sky))))

@@ -2,17 +2,16 @@
 
 import tempfile
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.dataset as ds
 from hats.catalog import CatalogType, TableProperties
 from hats.io import file_io, paths
 from upath import UPath
 
-from acid.catalog import locations, storage
+from acid.catalog import index_catalog, locations, storage
 from acid.catalog.hats_files import PROPERTIES, HatsFiles, NotHats, has_rows, reading
 from acid.catalog.sources import HEALPIX_29, HealpixColumn, Margin, Position, TiledSource
 from acid.errors import RegistryError, match_name, suggest
@@ -46,12 +45,30 @@ class HatsSource(TiledSource):
         self._check_kind()
         self.tiles = self._files[-1].tiles(properties.npix_suffix)
         self.schema = self._files[-1].schema(self.tiles)
-        self.rows = properties.total_rows or _USUAL_TILE_ROWS * len(self.tiles.sky)
         self.position = self._position(ra, dec)
         self.healpix = self._healpix()
         self._margins: dict[UPath, tuple[HatsFiles | None, Margin | None]] = {}
         self._remote_siblings: list[str] | None = None
         self._successor: HatsSource | None = None
+
+    @cached_property
+    def rows(self) -> int:  # type: ignore[override]
+        """As published, or else going by one pixel."""
+        tiles = len(self.sky)
+        if self.properties.total_rows or not tiles:
+            return int(self.properties.total_rows or 0)
+        with suppress(RegistryError):  # which is for the task that reads it to report
+            return tiles * max(self._rows_in(tiles // 2), 1)
+        return tiles * _USUAL_TILE_ROWS
+
+    def count(self) -> int:
+        """From every file's footer."""
+        return sum(storage.each(self.tiles.root, self._rows_in, range(len(self.sky))))
+
+    def _rows_in(self, tile: int) -> int:
+        root, path = self.tiles.root, self.tiles.path(tile)
+        with reading(root / path):
+            return sum(storage.open_parquet(root, file).metadata.num_rows for file in storage.files_of(root, path))
 
     def is_current(self) -> bool:
         return all(files.is_current() for files in self._files)
@@ -176,17 +193,4 @@ class HatsSource(TiledSource):
         indexes = (self._collection and self._collection.all_indexes) or {}
         if column not in indexes:
             return None
-        dataset = self._member(indexes[column]) / "dataset"
-        with reading(dataset):
-            if not (dataset / "_metadata").exists():
-                return None
-            files = None if storage.is_local(dataset) else dataset.fs
-            index = ds.parquet_dataset((dataset / "_metadata").path, filesystem=files)
-            by_pixel = {"Norder", "Npix"} <= set(index.schema.names)
-            if not by_pixel and HEALPIX_29 not in index.schema.names:
-                return None
-            hits = index.to_table(
-                ["Norder", "Npix"] if by_pixel else [HEALPIX_29], filter=pc.field(column).isin(values)
-            )
-        pixels = hits.columns if by_pixel else (MAX_ORDER, hits[0])
-        return ranges.union(ranges.of_pixels(*pixels))
+        return index_catalog.locate(self._member(indexes[column]), column, values)

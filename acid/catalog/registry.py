@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -152,19 +152,20 @@ class Registry:
 
     def _by_another_name(self, name: str) -> Entry | TableSource:
         """In another case, or as an alias."""
-        in_roots = {path.name: Entry(path) for root in reversed(self.roots) for path in self._quick_look(root)}
+        in_roots = self._local_catalogs(lambda other: name.lower() in (other.lower(), default_alias(other)))
         known = in_roots | self.entries
         if found := match_name(name, known):
             return known[found]
         aliased = self._aliases.get(match_name(name, self._aliases) or "")
-        aliased = aliased or {entry for other, entry in in_roots.items() if default_alias(other) == name}
+        aliased = aliased or set(in_roots.values())
         if len(places := sorted({locations.printable(entry.path) for entry in aliased})) > 1:
             raise RegistryError(f"{name!r} could be {' or '.join(places)}.", "Name one with register_catalog().")
         if not aliased:
-            raise Unknown(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name, [*known]))
+            raise Unknown(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name))
         return next(iter(aliased))
 
-    def _hint(self, name: str, known: list[str]) -> str:
+    def _hint(self, name: str) -> str:
+        known = [*self.entries, *self._local_catalogs()]
         if targets.is_target_list(name):
             return "SQL sees a file once it has a name: register_file(name, path, ra=..., dec=...)."
         if not known and not self.roots:
@@ -186,10 +187,9 @@ class Registry:
         """A table in memory or in a file, as against a HATS directory whose name only looks like a file's."""
         if not isinstance(given, locations.PLACES):
             return targets.is_target_list(given)
-        path = self.locate(given)
-        return targets.is_target_list(path) and not any(
-            locations.is_local(place) and place.is_dir() for place in (path, *(root / path.name for root in self.roots))
-        )
+        if not targets.is_target_list(self.locate(given)):
+            return False
+        return not (isinstance(given, str) and given in self._local_catalogs(given.__eq__))
 
     def read_table(
         self,
@@ -203,11 +203,14 @@ class Registry:
         given = self.locate(given, storage_options) if isinstance(given, locations.PLACES) else given
         return targets.open_targets(given, ra=ra, dec=dec, name=name)
 
-    def _quick_look(self, root: UPath) -> list[UPath]:
-        """The catalogs under a local root. A remote one is not walked unasked."""
-        with suppress(OSError):
-            return [path for path in sorted(root.iterdir()) if is_catalog(path)] if locations.is_local(root) else []
-        return []
+    def _local_catalogs(self, wanted: Callable[[str], bool] = bool) -> dict[str, Entry]:
+        """Those under the local roots whose names are `wanted`. A remote root is not walked unasked."""
+        found: dict[str, Entry] = {}
+        for root in filter(locations.is_local, reversed(self.roots)):
+            with suppress(OSError):
+                names = filter(wanted, storage.names_in(root))
+                found |= {name: Entry(root / name) for name in names if is_catalog(root / name)}
+        return found
 
     def list_catalogs(self) -> list[CatalogInfo]:
         """The registered catalogs, then those under each root. Margins and indexes are not catalogs."""

@@ -77,15 +77,6 @@ def prefetch(data: pa.NativeFile, metadata: pq.FileMetaData, groups: Sequence[in
         data.file.prefetch([(start, start + c.total_compressed_size) for start, c in zip(starts, chunks, strict=True)])
 
 
-class Parquet(pq.ParquetFile):
-    def __init__(self, data: pa.NativeFile) -> None:
-        # Arrow's own pre-buffering would make its requests one at a time, under the lock of a Python file.
-        super().__init__(data, pre_buffer=False)
-        self.data = data
-
-    def prefetch(self, groups: Sequence[int], columns: Sequence[int]) -> None:
-        prefetch(self.data, self.metadata, groups, columns)
-
-
-def open_parquet(root: UPath, path: str) -> Parquet:
-    return Parquet(open_bytes(root, path))
+def open_parquet(root: UPath, path: str) -> pq.ParquetFile:
+    # Arrow's own pre-buffering would make its requests one at a time, under the lock of a Python file.
+    return pq.ParquetFile(open_bytes(root, path), pre_buffer=False)

@@ -1,0 +1,158 @@
+"""Real servers on loopback, serving one directory."""
+
+import asyncio
+import re
+import threading
+import time
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+LOOPBACK = "127.0.0.1"
+
+
+class Request(NamedTuple):
+    path: str
+    status: int
+    sent: int
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        server, file, headers = self.server, Path(self.translate_path(self.path)), {}
+        time.sleep(server.latency)
+        fault = server.fault(self)
+        if isinstance(fault, int):
+            return self._send(fault)
+        if urlsplit(self.path).query and not server.queries:
+            return self._send(400)
+        if file.is_dir() and server.listing:
+            links = "".join(f'<a href="{child.name}{"/" * child.is_dir()}">x</a>' for child in file.iterdir())
+            return self._send(200, f'<a href="../">up</a><a href="?C=N">sort</a>{links}'.encode())
+        if not file.is_file():
+            return self._send(404)
+        size = file.stat().st_size
+        start, stop = 0, size
+        if server.ranges and (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))):
+            first, last = asked.groups()
+            start, stop = (int(first), min(int(last or size) + 1, size)) if first else (max(size - int(last), 0), size)
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        with file.open("rb") as stream:
+            stream.seek(start)
+            return self._send(206 if headers else 200, stream.read(stop - start), headers, cut=fault == "cut")
+
+    do_HEAD = do_GET
+
+    def _send(self, status, body=b"", headers=None, cut=False):
+        sent = b"" if self.command == "HEAD" else body[: len(body) // 2] if cut else body
+        self.server.requests.append(Request(self.path, status, len(sent)))
+        self.send_response(status)
+        for key, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(sent)
+        self.close_connection = cut or self.close_connection
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, *_):
+        """Clients hang up on replies that they have seen enough of."""
+
+
+@contextmanager
+def http_server(directory, *, ranges=True, listing=False, queries=False, latency=0, fault=lambda request: None):
+    """`fault` may answer a request with a status, or with "cut" to break its reply off."""
+    with _Server((LOOPBACK, 0), lambda *args: _Handler(*args, directory=directory)) as server:
+        vars(server).update(ranges=ranges, listing=listing, queries=queries, latency=latency, fault=fault, requests=[])
+        server.url = f"http://{LOOPBACK}:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def s3_server(directory):
+    """The endpoint of a moto server that holds the directory in two buckets, `public` and `private`."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer(LOOPBACK, 0, verbose=False)
+    server.start()
+    try:
+        endpoint = "http://{}:{}".format(*server.get_host_and_port())
+        client = boto3.client(
+            "s3", endpoint_url=endpoint, region_name="us-east-1", aws_access_key_id="x", aws_secret_access_key="x"
+        )
+        for bucket, access in (("public", "public-read"), ("private", "private")):
+            client.create_bucket(Bucket=bucket, ACL=access)
+            for file in filter(Path.is_file, directory.rglob("*")):
+                key = file.relative_to(directory).as_posix()
+                client.put_object(Bucket=bucket, Key=key, Body=file.read_bytes(), ACL=access)
+        yield endpoint
+    finally:
+        server.stop()
+
+
+class Ssh(NamedTuple):
+    port: int
+    known_host: str  # its line in known_hosts
+    passwords: list  # all that it has been sent
+    hang_up: object
+
+
+@contextmanager
+def ssh_server(directory, password):
+    import asyncssh
+
+    key, passwords, connections = asyncssh.generate_private_key("ssh-ed25519"), [], []
+
+    class Login(asyncssh.SSHServer):
+        def connection_made(self, connection):
+            connections.append(connection)
+
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, given):
+            passwords.append(given)
+            return (username, given) == ("vera", password)
+
+    async def listen():
+        return await asyncssh.listen(
+            LOOPBACK,
+            0,
+            server_factory=Login,
+            server_host_keys=[key],
+            sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=bytes(directory)),
+        )
+
+    async def hang_up():
+        while connections:
+            connections.pop().abort()
+        await asyncio.sleep(0.01)
+
+    def run(coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    server = run(listen())
+    line = f"[{LOOPBACK}]:{server.get_port()} {key.export_public_key().decode()}"
+    try:
+        yield Ssh(server.get_port(), line, passwords, lambda: run(hang_up()))
+    finally:
+        loop.call_soon_threadsafe(server.close)
+        run(hang_up())
+        loop.call_soon_threadsafe(loop.stop)
