@@ -147,7 +147,7 @@ def test_ties_are_broken_alike_in_every_tiling_and_every_selection(put):
 
 @pytest.mark.parametrize("maxmatch", [1, 3])
 def test_the_nearest_in_a_crowd(put, maxmatch):
-    """Every pair is within the radius, which is the case that the tree takes over."""
+    """Every pair is within the radius, so the search starts narrow."""
     rng = np.random.default_rng(2)
     left, right = (points(*scattered(rng, np.full(n, 0.0), np.full(n, 89.99), 30)) for n in (700, 900))
     right = pa.concat_tables([right, right.set_column(0, "id", pa.array(range(1000, 1900)))])
@@ -278,3 +278,15 @@ def test_lsdb_agrees_where_it_has_a_margin(db, tmp_path):
     assert "borders: margin cache" in a.crossmatch(b, radius=25 * u.arcsec).explain()
     assert len(expected) > 1500
     assert_same_pairs(pairs_of(a, b, 25), expected)
+
+
+@pytest.mark.parametrize("maxmatch", [1, 4])
+def test_the_nearest_across_a_void_beside_a_cluster(put, maxmatch):
+    """The search widens for the lonely rows until it meets the whole cluster at once."""
+    rng = np.random.default_rng(8)
+    left = points(*scattered(rng, np.full(1500, 10.0), np.zeros(1500), 3000))
+    right = points(*scattered(rng, np.full(1500, 10.0), np.zeros(1500), 30))
+    right = pa.concat_tables([right, right.set_column(0, "id", pa.array(range(2000, 3500)))])
+    assert_same_pairs(
+        pairs_of(put(left, "a"), put(right), 7000, maxmatch=maxmatch), brute_force(left, right, 7000, maxmatch)
+    )

@@ -36,7 +36,10 @@ class Capacity:
 
     def check(self, rows: int) -> None:
         if rows > self.rows:
-            raise ExecutionError(f"{self.what} has {rows:,} rows, and one task has room for {self.rows:,}.", self.hint)
+            raise self.refusal(f"{rows:,}")
+
+    def refusal(self, rows: str) -> ExecutionError:
+        return ExecutionError(f"{self.what} has {rows} rows, and one task has room for {self.rows:,}.", self.hint)
 
 
 def split(table: pa.Table, span: int, parts: int) -> list[pa.Table]:

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from acid.arrays import Floats, Ints, compiled
+from acid.arrays import Floats, Ints, compiled, frozen
 from acid.sky.sphere import ROUNDING, separation
 
 _SMALLEST_CELL = 1e-7  # degrees
 _SAMPLE = 512
+_SAMPLED_PAIRS = 1 << 15
 _BATCH = 1024
 _CROWDED = 3.0  # rows that the average row shares its slot with
 _RADIAN = math.pi / 180
@@ -66,7 +67,7 @@ def _fill(ra: Floats, dec: Floats, cell: float, heads: NDArray[np.int32], links:
     step, earlier = max(1, len(ra) // _SAMPLE), 0
     for row in range(0, len(ra), step):
         other = links[row]
-        while other >= 0:
+        while other >= 0 and earlier < 2**20:
             earlier, other = earlier + 1, links[other]
     return 2 * earlier * step / max(len(ra), 1)
 
@@ -176,26 +177,24 @@ class Grid:
                 break
             self._cell = max(self._cell / math.sqrt(2 * crowd), narrowest)
 
-    def pairs(self, ra: Floats, dec: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+    def expected_pairs(self, ra: Floats, dec: Floats) -> float:
+        """From a sample of the rows."""
+        step = max(1, len(ra) // _SAMPLE)
+        reached, (rows, _, _) = self._batch(frozen(ra[::step]), frozen(dec[::step]), 0, _SAMPLED_PAIRS)
+        return (len(rows) if reached else _SAMPLED_PAIRS * bool(len(ra))) / max(reached, 1) * len(ra)
+
+    def pairs(self, ra: Floats, dec: Floats, room: int) -> Iterator[tuple[Ints, Ints, Floats]]:
         """In batches, by probing row: its number, the held row's, and their distance in arcseconds."""
-        row, room = 0, max(1024, min(len(ra), len(self._ra)) * 5 // 4)
+        row, room = 0, room + 16 * _BATCH
         while True:
-            rows, held, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-            row, found = _probe(
-                ra,
-                dec,
-                row,
-                self._radius,
-                self._ra,
-                self._dec,
-                self._cell,
-                self._heads,
-                self._links,
-                rows,
-                held,
-                distances,
-            )
-            yield rows[:found], held[:found], distances[:found]
+            row, found = self._batch(ra, dec, row, room)
+            yield found
             if row == len(ra):
                 return
-            room = 2 * room if room < 2**22 or not found else room
+            room = 2 * room if room < 2**22 or not len(found[0]) else room
+
+    def _batch(self, ra: Floats, dec: Floats, first: int, room: int) -> tuple[int, tuple[Ints, Ints, Floats]]:
+        rows, held, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+        grid = self._ra, self._dec, self._cell, self._heads, self._links
+        reached, found = _probe(ra, dec, first, self._radius, *grid, rows, held, distances)
+        return reached, (rows[:found], held[:found], distances[:found])

@@ -1,6 +1,7 @@
 """Keys: numbering equal ones, pairing them between two tables, and hashing them alike everywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.types as kinds
 from numpy.typing import NDArray
 
-from acid.arrays import Ints, Mask, Values, compiled, frozen, inlined, ints, mask, whole
+from acid.arrays import Ints, Mask, Values, compiled, frozen, inlined, ints, mask, true_rows, whole
 from acid.kernels.tables import take
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -152,16 +153,21 @@ def _canonical(values: Values) -> Values:
     return pc.if_else(pc.is_nan(values), np.nan, pc.add(values.cast(pa.float64()), 0.0))
 
 
+def _by_dictionary(values: Values, number: Callable[[Values], Ints], for_null: int) -> Ints:
+    """Number the words of all the chunks' dictionaries together, and give each row that of its word."""
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    numbers = number(pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type))
+    tables = np.split(numbers, np.cumsum([len(chunk.dictionary) for chunk in chunks], dtype=np.int64))
+    rows = [take(pa.array(table), chunk.indices) for table, chunk in zip(tables, chunks, strict=False)]
+    return ints(pa.chunked_array(rows, pa.int64()).fill_null(for_null))
+
+
 def _words(values: Values) -> Ints:
     """Integers that are equal where the values are. Null is a value."""
     if kinds.is_integer(values.type) and not values.null_count:
         return ints(values)
-    if kinds.is_dictionary(values.type):  # each chunk has its own dictionary; number their words together
-        chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-        numbers = _words(pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type))
-        tables = np.split(numbers, np.cumsum([len(chunk.dictionary) for chunk in chunks]))
-        words = [take(pa.array(table), chunk.indices) for table, chunk in zip(tables, chunks, strict=False)]
-        return ints(pa.chunked_array(words, pa.int64()).fill_null(-1))
+    if kinds.is_dictionary(values.type):
+        return _by_dictionary(values, _words, -1)
     encoded = pc.dictionary_encode(_canonical(values), null_encoding="encode")
     chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
     return ints(pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()))
@@ -181,12 +187,11 @@ def index_rows(columns: Sequence[Values], rows: int) -> tuple[Groups, Ints]:
 def equal_pairs(left: Sequence[Values], right: Sequence[Values]) -> tuple[Ints, Ints]:
     """The rows whose keys are equal, in the left's order. Null and NaN equal nothing."""
     (left, left_rows), (right, right_rows) = _comparable(left), _comparable(right)
-    if len(left) == 1 and kinds.is_integer(left[0].type):
-        left_words, right_words = ints(left[0]), ints(right[0])
-    else:
-        both = [pa.chunked_array([whole(one), whole(other)]) for one, other in zip(left, right, strict=True)]
-        left_words, right_words = np.split(index_rows(both, len(both[0]))[0].codes, [len(left[0])])
-    i, j = KeyIndex(right_words).pairs(left_words)
+    i, j = KeyIndex(hash_rows(right, len(right[0]))).pairs(hash_rows(left, len(left[0])))
+    if not (len(left) == 1 and kinds.is_integer(left[0].type)):  # only an integer is its own hash
+        same = reduce(pc.and_, (pc.equal(take(one, i), take(other, j)) for one, other in zip(left, right, strict=True)))
+        kept = true_rows(same)
+        i, j = i[kept], j[kept]
     return i if left_rows is None else left_rows[i], j if right_rows is None else right_rows[j]
 
 
@@ -217,6 +222,8 @@ def _hash_bytes(offsets: Ints, data: NDArray[np.uint8]) -> Ints:
 
 
 def _hash_column(values: Values) -> Ints:
+    if kinds.is_dictionary(values.type):
+        return _by_dictionary(values, _hash_column, _NULL_HASH)
     if kinds.is_integer(values.type) or kinds.is_boolean(values.type):
         hashes = ints(values.fill_null(False if kinds.is_boolean(values.type) else 0) if values.null_count else values)
     elif kinds.is_floating(values.type):

@@ -8,18 +8,14 @@ import pyarrow as pa
 
 from acid.arrays import Floats, Ints, Mask, compiled, floats, ints
 from acid.catalog.sources import Position
+from acid.kernels.candidates import Coordinates, Pairs, all_pairs, chosen, nearest_among
 from acid.kernels.exchange import Capacity
-from acid.kernels.grid import Grid
-from acid.kernels.keys import Groups, by_group
+from acid.kernels.keys import Groups
 from acid.kernels.ordering import sort_runs, sortable, sorted_rows
 from acid.kernels.pairs import PairOutput, assemble, pairs_passing
 from acid.kernels.reducers import sizes
 from acid.kernels.tables import only, take
-from acid.kernels.tree import nearest_pairs
 from acid.plan.expr import Expr, columns_of
-
-Coordinates = tuple[Floats, Floats]
-Pairs = tuple[Ints, Ints, Floats]  # left rows, right rows, distances
 
 
 class Side(NamedTuple):
@@ -52,15 +48,18 @@ def crossmatch(
 
 
 def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
-    enough = None if spec.terms or not spec.maxmatch else spec.maxmatch + bool(spec.left.identity)
-    pairs = _candidates(spec.left.coordinates(left), spec.right.coordinates(right), spec.radius, enough, spec.room)
+    at = spec.left.coordinates(left), spec.right.coordinates(right)
+    if spec.terms or not spec.maxmatch:
+        pairs = all_pairs(*at, spec.radius, spec.room)
+    else:
+        pairs = nearest_among(*at, spec.radius, spec.maxmatch + bool(spec.left.identity))
     if spec.left.identity:
-        pairs = _chosen(
+        pairs = chosen(
             pairs,
             np.flatnonzero(ints(left[spec.left.identity])[pairs[0]] != ints(right[spec.right.identity])[pairs[1]]),
         )
     if spec.terms:
-        pairs = _chosen(pairs, pairs_passing(left, right, *pairs[:2], spec.terms, {spec.distance: pa.array(pairs[2])}))
+        pairs = chosen(pairs, pairs_passing(left, right, *pairs[:2], spec.terms, {spec.distance: pa.array(pairs[2])}))
     i, j, distances = pairs
     order, tied = np.arange(len(i)), np.zeros(len(i), bool)
     sort_runs(i, distances.view(np.int64), order)  # non-negative floats sort as their bits do
@@ -77,41 +76,15 @@ def _mutual(pairs: Pairs, left: pa.Table, right: pa.Table, rivals: pa.Table, spe
     back, nearest, _ = _nearest(asking, rivals, replace(spec, left=spec.right, right=spec.left._replace(tiebreak=())))
     choice = np.zeros(right.num_rows, np.int64)
     choice[partners[back]] = nearest
-    chosen, same = choice[pairs[1]], np.ones(len(pairs[0]), bool)
+    rival, same = choice[pairs[1]], np.ones(len(pairs[0]), bool)
     for own, theirs in zip(spec.left.coordinates(left), spec.left.coordinates(rivals), strict=True):
-        same &= own[pairs[0]] == theirs[chosen]
-    i, j, _ = pairs = _chosen(pairs, np.flatnonzero(same))
+        same &= own[pairs[0]] == theirs[rival]
+    i, j, _ = pairs = chosen(pairs, np.flatnonzero(same))
     # Left rows at one position all got this far, and only one may have the partner.
     shared = np.flatnonzero(sizes(Groups(j, right.num_rows))[j] > 1)
     shared = shared[_settle(j[shared], take(left, i[shared]), spec.left)]
     losers = shared[1:][j[shared[1:]] == j[shared[:-1]]]
-    return _chosen(pairs, np.delete(np.arange(len(i)), losers)) if len(losers) else pairs
-
-
-def _chosen(pairs: Pairs, which: Ints) -> Pairs:
-    return pairs[0][which], pairs[1][which], pairs[2][which]
-
-
-def _candidates(left: Coordinates, right: Coordinates, radius: float, enough: int | None, room: Capacity) -> Pairs:
-    """Pairs within the radius in the order of the left rows: all, or at least each row's `enough` nearest."""
-    swapped = len(left[0]) < len(right[0])  # a row costs more to put in the grid than to look up
-    held, probes = (left, right) if swapped else (right, left)
-    # Past this many pairs, a tree finds the nearest sooner.
-    most = 8 * (enough * len(left[0]) + len(right[0])) + 2**16 if enough else np.inf
-    batches, total = [], 0
-    for batch in Grid(*held, radius, len(probes[0])).pairs(*probes):
-        batches.append(batch)
-        total += len(batch[0])
-        if enough and total > most:
-            return _by_left(nearest_pairs(left, right, radius, enough), len(left[0]))
-        if not enough:
-            room.check(total)
-    probe, other, distances = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
-    return _by_left((other, probe, distances), len(left[0])) if swapped else (probe, other, distances)
-
-
-def _by_left(pairs: Pairs, left_rows: int) -> Pairs:
-    return _chosen(pairs, by_group(Groups(pairs[0], left_rows))[0])
+    return chosen(pairs, np.delete(np.arange(len(i)), losers)) if len(losers) else pairs
 
 
 @compiled
@@ -128,7 +101,7 @@ def _settle(ties: Ints, rows: pa.Table, side: Side) -> Ints:
     """The order of rows by tie, then by Dec, RA and their other columns: never by where they are stored."""
     names = dict.fromkeys([side.position.dec, side.position.ra, *side.tiebreak, *rows.column_names])
     keys = [pa.array(ties), *(rows[name] for name in names if sortable(rows[name]))]
-    return ints(sorted_rows([(key, False) for key in keys]))
+    return sorted_rows([(key, False) for key in keys])
 
 
 @compiled

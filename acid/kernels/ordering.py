@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.types as kinds
 
 from acid.arrays import Ints, Values, compiled, floats, frozen, ints, mask, whole
 from acid.kernels.keys import Groups, by_group
+from acid.kernels.tables import take
 from acid.plan import types
 
 _LAST = np.iinfo(np.int64).max
-_SHORT_RUN = 96  # insertion sort beats a call into NumPy up to here
+_SHORT_RUN = 128  # insertion sort beats a call into NumPy up to here
 
 
 def sort_words(values: Values, descending: bool = False) -> Ints:
@@ -58,7 +58,19 @@ def sort_runs(labels: Ints, words: Ints, order: Ints) -> None:
     """Sort `order` by `words[order]`, stably and in place, within each run of equal `labels`."""
     for start, stop in _sort_short_runs(frozen(labels), frozen(words), order).tolist():
         rows = order[start:stop]
-        order[start:stop] = rows[np.argsort(words[rows], kind="stable")]
+        order[start:stop] = rows[_argsort(words[rows])]
+
+
+def _argsort(words: Ints) -> Ints:
+    """Stable. NumPy sorts values far quicker than indices, so each word's top bits carry its index along."""
+    index_bits, lowest = len(words).bit_length(), int(words.min())
+    lost = max((int(words.max()) - lowest).bit_length() + index_bits - 63, 0)
+    packed = ((words - lowest).view(np.uint64) >> lost << index_bits).view(np.int64) | np.arange(len(words))
+    packed.sort()
+    order = packed & ((1 << index_bits) - 1)
+    if lost:
+        sort_runs(packed >> index_bits, words, order)
+    return order
 
 
 def arrange(groups: Groups, keys: Sequence[Ints]) -> tuple[Ints, Ints]:
@@ -89,9 +101,21 @@ def _decoded(values: Values) -> Values:
     return values.cast(values.type.value_type) if kinds.is_dictionary(values.type) else values
 
 
-def sorted_rows(keys: Sequence[tuple[Values, bool]]) -> pa.Array:
-    """The row numbers in the order of whole columns, each with whether it descends. Stable."""
-    table = pa.table({str(place): _decoded(values) for place, (values, _) in enumerate(keys)})
-    return pc.sort_indices(
-        table, [(str(place), "descending" if down else "ascending") for place, (_, down) in enumerate(keys)]
-    )
+def sorted_rows(keys: Sequence[tuple[Values, bool]]) -> Ints:
+    """The row numbers in the order of whole columns, each with whether it descends. Stable.
+
+    A later column is looked at only in the rows that tie on those before it.
+    """
+    order = np.arange(len(keys[0][0]))
+    places, runs = order.copy(), np.zeros(len(order), np.int64)
+    for values, descending in keys:
+        if not len(places):
+            break
+        rows, within = order[places], np.arange(len(places))
+        words = sort_words(take(values, rows), descending)
+        sort_runs(runs, words, within)
+        order[places], words = rows[within], words[within]
+        follows = np.append(False, (runs[1:] == runs[:-1]) & (words[1:] == words[:-1]))
+        tied = np.flatnonzero(follows | np.append(follows[1:], False))
+        places, runs = places[tied], np.cumsum(~follows[tied])
+    return order

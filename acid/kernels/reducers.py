@@ -13,12 +13,13 @@ import pyarrow.types as kinds
 from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen, ints, spread, whole
-from acid.kernels.keys import Groups, index_rows, known
+from acid.kernels.keys import Groups, by_group, index_rows, known
 from acid.kernels.ordering import arrange, changes, sort_words
 from acid.kernels.tables import take
 from acid.plan.expr import AggregateCall
 
 State: TypeAlias = Sequence[Values]
+_LARGE_GROUP = 2000
 _LOW_BITS = 2**32 - 1
 
 
@@ -205,6 +206,8 @@ def reducer(call: AggregateCall) -> Reducer:
 
 def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
     assert call.fraction is not None
+    if call.name == "quantile" and groups.size * _LARGE_GROUP < len(values):
+        return _quantile_of_large_groups(call.fraction, groups, floats(values))
     groups, values = _without_unknown(groups, values)
     order, offsets = arrange(groups, [sort_words(values)])
     start, count = offsets[:-1], np.diff(offsets)
@@ -215,9 +218,31 @@ def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
     if call.name == "quantile_disc":
         return ranked(np.maximum(np.ceil(count * call.fraction) - 1, 0))
     place = np.maximum(count - 1, 0) * call.fraction
-    low, high, share = floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1
-    with np.errstate(invalid="ignore"):
-        return pa.array(np.where(low == high, low, low * (1 - share) + high * share), mask=count == 0)
+    return pa.array(
+        _between(floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1), mask=count == 0
+    )
+
+
+@np.errstate(invalid="ignore")
+def _between(low: Floats, high: Floats, share: Floats) -> Floats:
+    return np.where(low == high, low, low * (1 - share) + high * share)
+
+
+def _quantile_of_large_groups(fraction: float, groups: Groups, numbers: Floats) -> Values:
+    """Select the two middle values of each group, which is far quicker than sorting it."""
+    if groups.size > 1:
+        order, offsets = by_group(groups)
+    found: list[float | None] = []
+    for part in np.split(numbers[order], offsets[1:-1]) if groups.size > 1 else [numbers]:
+        part = part[part == part]
+        if not len(part):
+            found.append(None)
+            continue
+        below, share = divmod((len(part) - 1) * fraction, 1)
+        part.partition(int(below))
+        low = part[int(below)]
+        found.append(float(_between(low, part[int(below) + 1 :].min() if share else low, np.array(share))))
+    return pa.array(found, pa.float64())
 
 
 def _count_distinct(_: AggregateCall, groups: Groups, values: Values) -> Values:

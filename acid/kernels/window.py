@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Ints, Values, ints, whole
+from acid.arrays import Ints, Values, whole
 from acid.kernels.evaluate import evaluate
 from acid.kernels.keys import Groups, index_rows
 from acid.kernels.ordering import arrange, changes, sort_words, sortable, sorted_rows
@@ -37,7 +37,7 @@ class _Arranged:
         if len(tied := np.flatnonzero(past - first > 1)):
             rows = self.order[tied]
             others = [(take(values, rows), False) for values in table.columns if sortable(values)]
-            self.order[tied] = rows[ints(sorted_rows([(pa.array(first[tied]), False), *others]))]
+            self.order[tied] = rows[sorted_rows([(pa.array(first[tied]), False), *others])]
 
     @cached_property
     def peers(self) -> tuple[Ints, Ints]:

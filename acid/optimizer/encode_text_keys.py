@@ -8,7 +8,6 @@ Safe when nothing between the scan and the aggregate looks at the values. The ag
 from dataclasses import replace
 
 from acid.catalog.sources import TiledSource
-from acid.plan.aggregates import AGGREGATES
 from acid.plan.expr import Column, columns_of
 from acid.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, transform
 from acid.plan.types import TEXT
@@ -19,7 +18,7 @@ def encode_text_keys(plan: Node) -> Node:
 
 
 def _rewrite(node: Node) -> Node:
-    if not isinstance(node, Aggregate) or not all(AGGREGATES[call.name].mergeable for call in node.calls.values()):
+    if not isinstance(node, Aggregate):
         return node
     computed = columns_of(*(expr for expr in node.expressions() if not isinstance(expr, Column)))
     rows = node.input

@@ -5,20 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from acid.arrays import Floats, compiled, inlined
+from acid.arrays import Floats, compiled
 from acid.sky.sphere import sine, unit_vectors
 
 _RADIAN = math.pi / 180
+_SMALL_STEP = 1e-5  # radians
 _MAS = _RADIAN / 3.6e6
-
-
-@inlined
-def _angle(y: float, x: float) -> float:
-    """atan2, with a series for the small angles that nearly all stars move by."""
-    if abs(y) < 1e-4 * x:
-        slope = y / x
-        return slope * (1 - slope * slope * (1 / 3))
-    return math.atan2(y, x)
 
 
 @compiled
@@ -36,10 +28,15 @@ def moved(ra: Floats, dec: Floats, pmra: Floats, pmdec: Floats, years: Floats) -
         most = max(most, east * east + north * north)
         sin, cos = sine(dec[row] * _RADIAN), sine((90 - abs(dec[row])) * _RADIAN)
         outward, up = cos - north * sin, sin + north * cos
-        axis = math.sqrt(outward * outward + east * east)
-        turned = ra[row] + _angle(east, outward) / _RADIAN
+        if abs(east) + abs(north) < _SMALL_STEP * cos:  # nearly every star; the next terms are below rounding
+            along = east / outward
+            across = north - 0.5 * east * along * sin
+        else:
+            axis = math.hypot(outward, east)
+            along, across = math.atan2(east, outward), math.atan2(up * cos - axis * sin, axis * cos + up * sin)
+        turned = ra[row] + along * (1 / _RADIAN)
         new_ra[row] = turned if 0 <= turned < 360 else turned % 360
-        new_dec[row] = min(max(dec[row] + _angle(up * cos - axis * sin, axis * cos + up * sin) / _RADIAN, -90.0), 90.0)
+        new_dec[row] = min(max(dec[row] + across * (1 / _RADIAN), -90.0), 90.0)
     return new_ra, new_dec, math.sqrt(most) / _RADIAN * 3600
 
 

@@ -1,0 +1,90 @@
+"""The pairs that a crossmatch chooses from: all within the radius, or enough to hold each row's nearest."""
+
+import math
+
+import numpy as np
+
+from acid.arrays import Floats, Ints, frozen
+from acid.kernels.exchange import Capacity
+from acid.kernels.grid import Grid
+from acid.kernels.keys import Groups, by_group
+from acid.kernels.reducers import sizes
+from acid.kernels.tree import nearest_pairs
+
+Coordinates = tuple[Floats, Floats]
+Pairs = tuple[Ints, Ints, Floats]  # left rows, right rows, distances
+
+_NARROWINGS = 3
+_WIDENING = 3
+
+
+class _Search:
+    """One pass at one radius."""
+
+    def __init__(self, left: Coordinates, right: Coordinates, radius: float) -> None:
+        self.left_rows = len(left[0])
+        self._swapped = len(left[0]) < len(right[0])  # a row costs more to put in the grid than to look up
+        held, self._probes = (left, right) if self._swapped else (right, left)
+        self._grid = Grid(*held, radius, len(self._probes[0]))
+        self.expected = self._grid.expected_pairs(*self._probes)
+
+    def pairs(self, most: float) -> Pairs | None:
+        """In the order of the left rows; None if there are more than `most`."""
+        batches, total = [], 0
+        for batch in self._grid.pairs(*self._probes, room=int(min(1.3 * self.expected, most))):
+            batches.append(batch)
+            if (total := total + len(batch[0])) > most:
+                return None
+        probe, held, distances = _joined(batches)
+        return _by_left((held, probe, distances), self.left_rows) if self._swapped else (probe, held, distances)
+
+
+def all_pairs(left: Coordinates, right: Coordinates, radius: float, room: Capacity) -> Pairs:
+    found = _Search(left, right, radius).pairs(room.rows)
+    if found is None:
+        raise room.refusal(f"more than {room.rows:,}")
+    return found
+
+
+def nearest_among(left: Coordinates, right: Coordinates, radius: float, count: int) -> Pairs:
+    """A radius that holds crowds is tried narrow first, and widened for the rows that it leaves short."""
+    left_rows, tried = len(left[0]), radius
+    search = _Search(left, right, radius)
+    for _ in range(_NARROWINGS):
+        if search.expected > 4 * count * left_rows + len(right[0]) / 2 + 2**12:
+            tried *= math.sqrt(2 * count * left_rows / search.expected)
+            search = _Search(left, right, tried)
+    rows = np.arange(left_rows)
+    settled: list[Pairs] = []
+    while True:
+        # Past this many pairs, as beside a cluster, a tree finds the nearest sooner.
+        most = 12 * count * len(rows) + 6 * len(right[0]) + 2**16
+        found = search.pairs(most) if search.expected <= most else None
+        if found is None:
+            found, tried = _by_left(nearest_pairs(left, right, radius, count), len(rows)), radius
+        if tried == radius and not settled:
+            return found
+        short = sizes(Groups(found[0][found[2] < tried], len(rows))) < (count if tried < radius else 0)
+        i, j, distances = chosen(found, np.flatnonzero(~short[found[0]]))
+        settled.append((rows[i], j, distances))
+        if not short.any():
+            return _by_left(_joined(settled), left_rows)
+        rows, left, tried = (
+            rows[short],
+            (frozen(left[0][short]), frozen(left[1][short])),
+            min(_WIDENING * tried, radius),
+        )
+        search = _Search(left, right, tried)
+
+
+def chosen(pairs: Pairs, which: Ints) -> Pairs:
+    return pairs[0][which], pairs[1][which], pairs[2][which]
+
+
+def _joined(batches: list[Pairs]) -> Pairs:
+    i, j, distances = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+    return i, j, distances
+
+
+def _by_left(pairs: Pairs, left_rows: int) -> Pairs:
+    return chosen(pairs, by_group(Groups(pairs[0], left_rows))[0])
