@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from mocpy import MOC
+from upath import UPath
 
 import acid
 from acid.catalog import hats_files, locations, remote, storage
@@ -249,6 +250,13 @@ def test_http_secrets_are_used_and_never_shown(db, site, stars, form, options):
             server.fault = lambda request, status=status: status
             shown.append(failure(catalog.to_arrow))
     assert [text for text in map(repr, shown) if SECRET in text] == []
+
+
+def test_options_go_with_a_url_in_any_form_and_not_with_a_name(db, site, stars):
+    login = {"headers": {"Authorization": f"Bearer {SECRET}"}}
+    with http_server(site, fault=_login) as server:
+        assert db.open(UPath(f"{server.url}/stars"), storage_options=login).columns == stars.column_names
+        assert "go with a URL" in failure(lambda: acid.Connection(server.url).open("stars", storage_options=login))
 
 
 def test_a_malformed_url_does_not_show_its_password(db):

@@ -35,7 +35,8 @@ def is_path(name: str) -> bool:
 def locate(given: Place, storage_options: Options | None = None, base: UPath | None = None) -> UPath:
     """An absolute path. A relative one starts at `base`, or else the working directory."""
     if isinstance(given, UPath) and not is_local(given):
-        return _remote(given.path if given.protocol in HTTP else printable(given), given.storage_options)
+        url = given.path if given.protocol in HTTP else printable(given)
+        return _remote(url, {**_options_for(printable(given), storage_options or {}), **given.storage_options})
     if not isinstance(given, PLACES) or not str(given):
         raise RegistryError(f"Expected a name, a path or a URL, not {given if given == '' else type(given)!r}.")
     text = given.path if isinstance(given, UPath) else os.fspath(given)
@@ -110,7 +111,10 @@ def printable(root: UPath, path: str = "") -> str:
     if root.protocol in SSH:
         port = root.storage_options.get("port", 22)
         return f"{root.protocol}://{root.storage_options.get('host')}{'' if port == 22 else f':{port}'}{place.path}"
-    return str(place) if is_local(root) or root.protocol not in HTTP else redact(str(place))
+    if root.protocol in HTTP:
+        parts = urlsplit(str(place))
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return str(place)
 
 
 def redact(text: str, root: UPath | None = None) -> str:

@@ -132,6 +132,10 @@ class Registry:
 
         if not isinstance(name, str) or not name or locations.is_path(name):
             return attempt(Entry(self.locate(name, storage_options)))
+        if storage_options:
+            raise RegistryError(
+                f"storage_options go with a URL, and {name!r} is a name.", "Pass them to init() or register_catalog()."
+            )
         if name in self.entries:
             return attempt(self.entries[name])
         denied = None
