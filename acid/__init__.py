@@ -3,6 +3,7 @@
 Names are imported on first use, so that `import acid` is quick and workers load only the kernels.
 """
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -85,12 +86,23 @@ _HOMES = {
 }
 
 
+def _imported(module: str) -> Any:
+    """With the garbage collector paused: importing makes no garbage, and scanning for it took a fifth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in ("agg", "sql"):
-        return importlib.import_module(f"acid.{name}")
+        return _imported(f"acid.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'acid' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"acid.{_HOMES.get(name, 'api.default')}"), name)
+    return getattr(_imported(f"acid.{_HOMES.get(name, 'api.default')}"), name)
 
 
 def __dir__() -> list[str]:
