@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from acid.errors import AcidError, ExecutionError
 
+MORE_MEMORY = "Give each worker more memory (mem_per_worker_gb), or select fewer columns."
+
 
 def run(place: str, function: Callable[..., Any], *args: Any) -> Any:
     where = f" (in {place})" if place else ""
@@ -20,7 +22,6 @@ def run(place: str, function: Callable[..., Any], *args: Any) -> Any:
             raise ExecutionError(f"Integer overflow{where}.", "CAST an operand AS DOUBLE.") from None
         raise ExecutionError(f"{error}{where}") from error
     except MemoryError:
-        hint = "Give each worker more memory (mem_per_worker_gb), or select fewer columns."
-        raise ExecutionError(f"A worker ran out of memory{where}.", hint) from None
+        raise ExecutionError(f"A worker ran out of memory{where}.", MORE_MEMORY) from None
     except Exception as error:
         raise ExecutionError(f"{type(error).__name__}: {error}{where}") from error

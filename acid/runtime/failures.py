@@ -9,6 +9,7 @@ from distributed import KilledWorker
 from distributed.client import ClosedClientError
 
 from acid.errors import ExecutionError
+from acid.kernels.task import MORE_MEMORY
 from acid.runtime.cluster import Cluster, lost_scheduler
 
 
@@ -20,9 +21,10 @@ def explained(cluster: Cluster, describe: Callable[[Any], str] = str) -> Iterato
     except KilledWorker as error:
         raise ExecutionError(
             f"{error.allowed_failures + 1} workers died while running {describe(error.task)}.",
-            "They ran out of memory, or a user function crashed. "
-            "Give each worker more memory (mem_per_worker_gb), or select fewer columns.",
+            f"They ran out of memory, or a user function crashed. {MORE_MEMORY}",
         ) from None
+    except MemoryError:  # Dask's refusal of a task whose inputs exceed a worker's limit
+        raise ExecutionError("One step of this query needs more memory than a worker has.", MORE_MEMORY) from None
     except ImportError as error:
         raise ExecutionError(
             f"A Dask worker cannot load this query: {error}",

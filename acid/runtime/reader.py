@@ -1,0 +1,58 @@
+"""A RecordBatchReader that releases the cluster when it is closed.
+
+`RecordBatchReader.from_batches` keeps its generator until it is collected, and cannot be subclassed. A reader of
+Arrow's stream format can, at the cost of one copy.
+"""
+
+import io
+from collections.abc import Generator
+
+import pyarrow as pa
+
+
+class ClosingReader(pa.ipc.RecordBatchStreamReader):
+    def __init__(self, schema: pa.Schema, tables: Generator[pa.Table, None, None]) -> None:
+        self._tables = tables
+        super().__init__(_Encoded(schema, tables))
+        self.read_next_batch()
+
+    def close(self) -> None:
+        self._tables.close()
+        super().close()
+
+
+class _Encoded(io.RawIOBase):
+    """Asks for a table only when the last has been read."""
+
+    def __init__(self, schema: pa.Schema, tables: Generator[pa.Table, None, None]) -> None:
+        self._tables, self._sink = tables, _Sink()
+        self._writer = pa.ipc.new_stream(self._sink, schema)
+        # The schema is written only with a batch, and the reader needs it before the query starts.
+        self._writer.write_batch(pa.RecordBatch.from_pylist([], schema))
+        self._unread = self._sink.taken()
+
+    def readable(self) -> bool:
+        return True
+
+    def read_buffer(self, size: int) -> memoryview:
+        while size and not self._unread and (table := next(self._tables, None)) is not None:
+            self._writer.write_table(table)
+            self._unread = self._sink.taken()
+        wanted, self._unread = self._unread[:size], self._unread[size:]
+        return wanted
+
+    def read(self, size: int = -1) -> bytes:
+        return bytes(self.read_buffer(size))
+
+
+class _Sink:
+    closed = False
+
+    def __init__(self) -> None:
+        self._pieces: list[pa.Buffer] = []
+        self.write = self._pieces.append
+
+    def taken(self) -> memoryview:
+        joined = b"".join(self._pieces)
+        self._pieces.clear()
+        return memoryview(joined)
