@@ -11,6 +11,7 @@ from acid.catalog.sources import HEALPIX_29
 
 _GROUP_ROWS = 1 << 17
 _GROUP_BYTES = 32 << 20
+_PAGE_ROWS = 1 << 15
 _SAMPLE_ROWS = 2048
 
 
@@ -22,9 +23,9 @@ def write_parquet(table: pa.Table, path: str, *, is_sorted: bool) -> None:
         path,
         row_group_size=-(-table.num_rows // groups),
         compression="zstd",
-        compression_level=1,
         write_page_index=True,
-        write_batch_size=1 << 13,
+        write_batch_size=_PAGE_ROWS,
+        max_rows_per_page=_PAGE_ROWS,
         sorting_columns=[pq.SortingColumn(0)] if is_sorted else None,
         **_encodings(table),
     )
@@ -51,6 +52,10 @@ def _encodings(table: pa.Table) -> dict[str, Any]:
         # A flat column `a.b` and the field b of `a` have one path, and so must have one encoding.
         chosen[column.path] = encoding if chosen.get(column.path, encoding) == encoding else "PLAIN"
     return {
+        # Level -1 leaves out entropy coding, which gains about 1% on split or packed numbers, for 15% more time.
+        "compression_level": {
+            path: 1 if encoding in ("PLAIN", "DICTIONARY") else -1 for path, encoding in chosen.items()
+        },
         "use_dictionary": [path for path, encoding in chosen.items() if encoding == "DICTIONARY"],
         "column_encoding": {path: encoding for path, encoding in chosen.items() if encoding != "DICTIONARY"},
     }
