@@ -44,6 +44,8 @@ def test_it_joins_a_collection(db, tmp_path):
     assert lsdb.open_catalog(tmp_path / "sky").margin.hc_structure.catalog_info.margin_threshold == 20
     with pytest.raises(OutputError, match="already"):
         build_margin(db, "by_name", 5)
+    with pytest.raises(OutputError, match="cannot list"):
+        build_margin(db, "by_name", 5, output=tmp_path / "sky/two words")
     assert build_margin(db, "by_name", 5, overwrite=True) == second
     assert len(hats.read_hats(tmp_path / "sky").all_margins) == 2
 

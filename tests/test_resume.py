@@ -116,6 +116,30 @@ def test_nothing_is_skipped_after_a_change(db, source, tmp_path, units_run, chan
     assert checked_rows(tmp_path / "out").sort_by("id") == again.sort("id").to_arrow()
 
 
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_user_function_is_part_of_the_query(db, source, tmp_path, units_run, factor):
+    def query(factor):
+        return db.open(source).with_columns("scaled", lambda mag: mag * factor, columns="mag", schema="f8")
+
+    interrupt(query(2), tmp_path / "out", 2)
+    units = units_run["write"]
+    query(factor).save(tmp_path / "out")
+    assert units_run["write"] == (units - 2 if factor == 2 else units)
+    assert np.array_equal(checked_rows(tmp_path / "out").sort_by("id")["scaled"], ROWS["mag"].to_numpy() * factor)
+
+
+def test_finished_work_outlasts_a_run_that_never_got_workers(db, source, tmp_path, units_run, monkeypatch):
+    def waiting(*_, **__):
+        raise KeyboardInterrupt
+
+    interrupt(db.open(source), tmp_path / "out", 6)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Engine, "prepare", waiting)
+        db.open(source).save(tmp_path / "out")
+    db.open(source).save(tmp_path / "out")
+    assert units_run["write"] == 12 - 6
+
+
 def test_a_journal_that_was_cut_short(db, source, tmp_path, units_run):
     interrupt(db.open(source), tmp_path / "out", 6)
     journal = tmp_path / ".out.saving/journal"

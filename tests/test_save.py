@@ -46,10 +46,10 @@ def test_a_saved_catalog_is_true_hats_with_a_whole_margin(db, sky, tmp_path, uni
 
 def test_it_is_registered(db, sky, tmp_path):
     sky.where("mag < 15").save(tmp_path / "bright")
-    sky.save(tmp_path / "other.csv", name="everything", margin=None)
+    sky.save(tmp_path / "other", name="everything", margin=None)
     assert db.sql("SELECT COUNT(*) AS n FROM bright").to_pylist() == [{"n": len(BRIGHT)}]
     assert db.open("everything").count() == len(ROWS)
-    assert hats.read_hats(tmp_path / "other.csv").all_margins is None
+    assert hats.read_hats(tmp_path / "other").all_margins is None
 
 
 @pytest.mark.parametrize("columns", ["id, mag", 'id, ra AS "R.A.", dec AS "Dec (deg)"', "id, 0.0 AS ra"])
@@ -172,6 +172,8 @@ def test_what_hats_cannot_hold_is_refused(db, sky, tmp_path):
     for query in (sky.group_by("id").count(), sky.group_by("id").count().execute(), lost):
         with pytest.raises(OutputError, match=r"(?s)position.*export\(\)"):
             query.save(tmp_path / "out")
+    with pytest.raises(OutputError, match=r"export\(\)"):
+        sky.save(tmp_path / "out.parquet")
     with pytest.raises(OutputError, match="Norder"):
         sky.select("id AS Norder").save(tmp_path / "out")
     with pytest.raises(OutputError, match="mounted disk"):
@@ -206,7 +208,9 @@ def test_overwriting_its_own_input(db, tmp_path, monkeypatch, can_exchange):
     with pytest.raises(ExecutionError, match="overflow"):
         db.open(path).select("id * 9223372036854775807 AS id").save(path, overwrite=True)
     assert len(leaves(path)) == 12 and db.open(path).sort("id").to_arrow() == ROWS
+    path.chmod(0o700)
     db.open(path).where("id = 7").save(tmp_path / "link", overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o700
     assert len(leaves(path / "own")) == 1 and rows_at(path) == db.open(path).to_arrow() == ROWS[7:8]
     assert sorted(os.listdir(tmp_path)) == ["link", "own", "own_margin_5"]
 

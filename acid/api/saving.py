@@ -14,7 +14,7 @@ from astropy import units
 
 import acid
 from acid.api import angles
-from acid.catalog import hats_writer, locations, storage
+from acid.catalog import formats, hats_writer, locations, storage
 from acid.catalog.hats_files import PARTITION_COLUMNS
 from acid.catalog.hats_source import HatsSource
 from acid.catalog.hats_writer import TableWriter
@@ -54,6 +54,11 @@ class Destination:
     @classmethod
     def of(cls, path: Any, name: str | None = None, overwrite: bool = False, margin: Any = DEFAULT_MARGIN) -> Self:
         target = _local(path)
+        if formats.name_of(target.name).format:
+            raise OutputError(
+                f"{target.name!r} is the name of a table file, and save() writes a directory.",
+                "Use export() for one file, or drop the suffix.",
+            )
         if name is None:
             name = Path(os.path.abspath(os.path.expanduser(path))).name
         if not isinstance(name, str) or not name or locations.is_path(name):
@@ -119,6 +124,8 @@ def build_margin(
         target = (collection or Path(source.path.path).parent) / hats_writer.margin_name(primary, radius)
     else:
         raise OutputError(f"{source.name!r} is remote, so its margin cannot go beside it.", "Give a local output path.")
+    if collection == target.parent and not hats_writer.can_list(target.name):
+        raise OutputError(f"A collection cannot list {target.name!r}.", "Use no space, comma or semicolon in the name.")
     staging = Staging(target)
     with staging.held():
         _check_target(target, overwrite, hats_writer.holds_margin, "margin cache")

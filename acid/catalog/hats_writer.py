@@ -29,6 +29,10 @@ def member_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
+def can_list(member: str) -> bool:
+    return bool(CollectionProperties.space_delimited_list(member) == [member])
+
+
 def margin_name(catalog: str, radius: float) -> str:
     return member_name(f"{catalog}_margin_{radius:g}arcs".replace(".", "p"))
 

@@ -69,6 +69,7 @@ class Staging:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise OutputError(f"Another save is writing {self.target}.", "Wait for it to end.") from None
+            self._resumable = self._journal.exists()
             try:
                 with writing(self.target):
                     self._restore()
@@ -79,6 +80,8 @@ class Staging:
                 raise
             finally:
                 if not self._resumable and (self.target.exists() or not self._old.exists()):
+                    with suppress(OSError):  # so that tasks that are still running can add no file
+                        self.parts.rename(self.directory / "discarded")
                     shutil.rmtree(self.directory, ignore_errors=True)
 
     def earlier(self) -> Any:
@@ -117,7 +120,9 @@ class Staging:
         with writing(self.target):
             if not self.target.exists():
                 self.built.rename(self.target)
-            elif not _exchange(self.built, self.target):
+                return
+            shutil.copymode(self.target, self.built)  # a private catalog stays private
+            if not _exchange(self.built, self.target):
                 try:
                     self.target.rename(self._old)
                     self.built.rename(self.target)
