@@ -271,9 +271,9 @@ class Generator:
             right, how = self.catalog("ir", b), self.pick(["", "LEFT", "ANTI"])
             radius, most = self.pick([1, 2.5, 6]), self.pick([1, 2, -1])
             theirs = (
-                f"{{0}} {how} JOIN (SELECT {b}.*, obj_id, d FROM {{1}} JOIN pairs ON ir_id = {b}.id WHERE d <= {radius} "
-                f"QUALIFY row_number() OVER (PARTITION BY obj_id ORDER BY d) <= {most % 1000}) {b} "
-                f"ON {b}.obj_id = {a}.id"
+                f"{{0}} {how} JOIN (SELECT {b}.*, obj_id, d FROM {{1}} JOIN pairs ON ir_id = {b}.id "
+                f"WHERE d <= {radius} QUALIFY row_number() OVER (PARTITION BY obj_id ORDER BY d) <= {most % 1000}) "
+                f"{b} ON {b}.obj_id = {a}.id"
             )
             ours = f"{{0}} {how} JOIN {{1}} ON XMATCH(r => {radius}, maxmatch => {most})"
             sql = spell(ours, sql, right.sql, theirs=theirs)

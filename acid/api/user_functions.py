@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
+import io
+import marshal
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
 from typing import Any, TypeAlias
@@ -24,6 +26,12 @@ _SAMPLE_ROWS = 16
 
 # Decorated functions, by name, which SQL on any connection can call.
 DECORATED: dict[str, UserFunction] = {}
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        """cloudpickle drops the file name of code, and with it the lines of a traceback."""
+        return (marshal.loads, (marshal.dumps(obj),)) if inspect.iscode(obj) else super().reducer_override(obj)
 
 
 class UserFunction:
@@ -63,7 +71,8 @@ class UserFunction:
 
     def _code(self) -> UserCode:
         try:
-            return UserCode(self.name, cloudpickle.dumps(self._set_up), self.mode)
+            _Pickler(pickled := io.BytesIO()).dump(self._set_up)
+            return UserCode(self.name, pickled.getvalue(), self.mode)
         except Exception as error:
             raise ValidationError(
                 f"The function {self.name!r} cannot be sent to the workers: {error}",

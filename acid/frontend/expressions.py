@@ -9,7 +9,8 @@ from sqlglot import exp
 from acid.errors import ValidationError
 from acid.frontend import calls
 from acid.frontend.scope import Names, Scope
-from acid.frontend.syntax import Text, only, unsupported
+from acid.frontend.syntax import Text, as_written, only, unsupported
+from acid.frontend.tokens import ids_in
 from acid.plan import functions, types
 from acid.plan.expr import Expr, Literal, SortKey, bounded, literal
 from acid.plan.functions import call
@@ -162,7 +163,7 @@ class Binder:
                 raise calls.misplaced_subquery()
             only(node, "this", "expressions", "negate")
             if len(node.expressions) == 1 and isinstance(ids := node.expressions[0], exp.RawString):
-                return functions.is_among_integers(subject, [int(digits) for digits in ids.name.split(",")])
+                return functions.is_among(subject, ids_in(ids.name))
             return functions.is_in(subject, [self._bind(choice) for choice in node.expressions])
         if isinstance(node, exp.Between):
             only(node, "this", "low", "high", "negate")
@@ -198,7 +199,7 @@ class Binder:
 
 def _check_grouping(node: exp.Expr) -> None:
     """Refuse operators in a row that SQL groups in one way, and a reader who knows Python in another."""
-    sides = [side for side in node.iter_expressions() if not isinstance(side, exp.SubqueryPredicate)]
+    sides = [as_written(side) for side in node.iter_expressions() if not isinstance(side, exp.SubqueryPredicate)]
     if isinstance(node, exp.Predicate) and any(isinstance(side, exp.Predicate | exp.Not) for side in sides):
         raise ValidationError(
             "Comparisons cannot be chained.", "Write a < x AND x < b, or x BETWEEN a AND b; or add parentheses."
@@ -211,7 +212,7 @@ def _literal(node: exp.Expr) -> Expr:
     if isinstance(node, exp.Null | exp.Boolean):
         return literal(None if isinstance(node, exp.Null) else bool(node.this))
     if node.is_string:
-        return literal(node.this.encode(errors="replace").decode())
+        return literal(node.this)
     try:
         base = 16 if isinstance(node, exp.HexString) else 2 if isinstance(node, exp.BitString) else 10
         return literal(int(node.this, base) if base != 10 or node.this.isdigit() else float(node.this))

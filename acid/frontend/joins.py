@@ -141,7 +141,7 @@ def _join_on(binder: Binder, condition: exp.Expr, right: Relation, how: str) -> 
 
 def _using(names: Sequence[exp.Expr], left: Scope, right: Scope) -> tuple[list[Expr], tuple[Table, ...]]:
     """The equalities, and the right tables with their keys merged into the left's."""
-    if any(not isinstance(name, exp.Identifier) and (not isinstance(name, exp.Column) or name.table) for name in names):
+    if not all(isinstance(name, exp.Identifier | exp.Column) for name in names):
         raise ValidationError("USING takes the bare names of columns.", "For keys with different names, use ON.")
     pairs = [(left.column([name.name]), right.column([name.name])) for name in names]
     merged = {key.name for _, key in pairs if isinstance(key, Column)}

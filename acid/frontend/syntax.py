@@ -15,6 +15,7 @@ from acid.frontend.tokens import read
 
 MAX_LENGTH = 5_000_000  # characters
 MAX_DEPTH = 100
+_REREADINGS = 10
 _SPAN = "span"
 
 # Keywords elsewhere, but likelier to be columns here.
@@ -45,6 +46,7 @@ class _Acid(Dialect):
         }
         NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": parser.Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
         EXPONENT: ClassVar = {TokenType.DSTAR: exp.Pow}
+        _reread = 0  # tokens
 
         def _parse_disjunction(self) -> Any:
             first = self._curr
@@ -52,6 +54,13 @@ class _Acid(Dialect):
             if parsed is not None:
                 parsed.meta[_SPAN] = first.start, self._prev.end + 1
             return parsed
+
+        def _retreat(self, index: int) -> None:
+            """sqlglot tries one reading and then another, which for some nestings takes exponential time."""
+            self._reread += max(self._index - index, 0)
+            if self._reread > _REREADINGS * (len(self._tokens) + 100):
+                raise ParseError("The SQL is too tangled to read.", "Nest it less, and give each JOIN its ON.")
+            super()._retreat(index)
 
         def _warn_unsupported(self) -> None:
             """The statement is refused, so there is nothing to log."""
@@ -70,7 +79,7 @@ class Text:
             raise ParseError(
                 f"The query is longer than {MAX_LENGTH:,} characters.", "Join with a table of ids instead."
             )
-        self.text = text
+        self.text = text.encode(errors="replace").decode()  # Arrow cannot hold a lone surrogate
 
     def statement(self) -> exp.Expr:
         return self._parse(None)
@@ -166,6 +175,11 @@ def _check_depth(tree: exp.Expr) -> None:
 
 def unsupported(node: exp.Expr, hint: str | None = None) -> ValidationError:
     return ValidationError(f"This {type(node).__name__.upper()} syntax is not supported.", hint)
+
+
+def as_written(node: exp.Expr) -> exp.Expr:
+    """Without the parentheses that sqlglot adds of its own accord."""
+    return node.this if isinstance(node, exp.Paren) and _SPAN not in node.this.meta else node
 
 
 def parts(node: exp.Expr) -> list[exp.Expr]:

@@ -10,7 +10,12 @@ from acid.errors import ParseError
 
 Tokenize = Callable[[str], list[Token]]
 
-_LONG_ID_LIST = re.compile(r"\bIN\s*+\((\s*+-?[0-9]{1,20}+\s*+(?:,\s*+-?[0-9]{1,20}+\s*+){100,}+)\)", re.IGNORECASE)
+MAX_PARENTHESES = 30  # open at once; sqlglot runs out of stack soon after
+
+_NUMBER, _TEXT = r"\s*+-?[0-9]{1,20}+\s*+", r"\s*+'[^']*+'\s*+"
+_LONG_ID_LIST = re.compile(
+    rf"\bIN\s*+\(({_NUMBER}(?:,{_NUMBER}){{100,}}+|{_TEXT}(?:,{_TEXT}){{100,}}+)\)", re.IGNORECASE
+)
 
 # Each clause's place in a query. sqlglot takes them in any order, and WHERE after LIMIT would act before it.
 _PLACES = {
@@ -48,6 +53,11 @@ def _with_id_lists_whole(text: str, tokenize: Tokenize) -> list[Token] | None:
     return None if lists else found  # one was inside a comment or quotes
 
 
+def ids_in(raw: str) -> list[int] | list[str]:
+    """The values of a long list that was kept whole."""
+    return raw.split("'")[1::2] or [int(digits) for digits in raw.split(",")]
+
+
 def _read_in_context(found: list[Token]) -> None:
     """TOP and RANGE are keywords only where nothing else fits."""
     kinds = [token.token_type for token in found] + [None] * 3
@@ -78,6 +88,10 @@ def _check(found: list[Token], text: str) -> None:
             raise refuse(token, "Pipe syntax is not supported.", "Use a subquery, or the fluent verbs.")
         if kind == TokenType.L_PAREN:
             reached.append(0)
+            if len(reached) > MAX_PARENTHESES + 1:
+                raise refuse(
+                    token, f"Parentheses are nested more than {MAX_PARENTHESES} deep.", "Name parts with WITH."
+                )
         elif kind == TokenType.R_PAREN and len(reached) > 1:
             reached.pop()
         elif kind == TokenType.SELECT:

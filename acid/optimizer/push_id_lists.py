@@ -8,7 +8,7 @@ Safe where a row with no partner is dropped anyway: on the right of any join, an
 import pyarrow.compute as pc
 
 from acid.catalog.sources import TableSource
-from acid.plan import builtins, functions
+from acid.plan import builtins, functions, types
 from acid.plan.expr import Column, Expr, is_call
 from acid.plan.nodes import Filter, Join, Node, Project, Scan, transform
 
@@ -33,15 +33,22 @@ def _rewrite(node: Node) -> Node:
 
 def _among(key: Expr, listed: Node, listed_key: Expr) -> Expr | None:
     """A test that `key` is one of the values of `listed_key`, if those are at hand."""
-    if is_call(listed_key, "cast") and not functions.can_fail(listed_key):
-        listed_key = listed_key.args[0]
+    # Indexes and statistics know the stored column, so the list takes its type and not the reverse.
+    key, listed_key = _stored(key), _stored(listed_key)
     while isinstance(listed_key, Column) and isinstance(listed, Project | Filter):
         listed_key = listed.items[listed_key.name] if isinstance(listed, Project) else listed_key
         listed = listed.input
     if not (isinstance(listed_key, Column) and isinstance(listed, Scan) and isinstance(listed.source, TableSource)):
         return None
-    if listed.source.rows > _SHORT_LIST:
+    if listed.source.rows > _SHORT_LIST or functions.can_fail(key):
         return None
-    return functions.in_values(
-        key, pc.unique(builtins.cast(listed.source.table[listed_key.name], key.type).drop_null())
-    )
+    key = types.plain(key)
+    values = builtins.try_cast(listed.source.table[listed_key.name], key.type)
+    return functions.in_values(key, pc.unique(values.drop_null()))
+
+
+def _stored(key: Expr) -> Expr:
+    """Without the cast that gave it the other side's type, if that kept every value apart."""
+    if is_call(key, "cast") and not functions.can_fail(key) and key.type != types.FLOAT:
+        return key.args[0]
+    return key

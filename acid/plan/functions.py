@@ -270,11 +270,11 @@ def _is_fraction(choice: Expr) -> bool:
     return isinstance(choice, Literal) and type(choice.value) is float and not choice.value.is_integer()
 
 
-def is_among_integers(expr: Expr, choices: Sequence[int]) -> Expr:
+def is_among(expr: Expr, choices: Sequence[int] | Sequence[str]) -> Expr:
     """As `is_in`, for a long list: its two extremes settle the type."""
-    expr, *_ = _comparable([expr, literal(min(choices)), literal(max(choices))])
-    if kinds.is_integer(expr.type):
-        return in_values(expr, pa.array(choices, expr.type))
+    subject, *_ = _comparable([expr, literal(min(choices)), literal(max(choices))])
+    if kinds.is_integer(subject.type) or types.is_text(subject.type):
+        return in_values(subject, pa.array(choices, subject.type))
     return is_in(expr, [literal(choice) for choice in choices])
 
 
@@ -327,6 +327,8 @@ def _call_can_fail(expr: Call) -> bool:
     if expr.name == "cast":
         source = expr.args[0].type
         widens = kinds.is_integer(source) and expr.type == types.INT and source != pa.uint64()
+        widens |= types.is_text(source) and expr.type == pa.large_string()
+        widens |= kinds.is_integer(source) and expr.type == types.ANY_INTEGER
         return not (widens or kinds.is_dictionary(source) or (types.is_number(source) and expr.type == types.FLOAT))
     function = FUNCTIONS.get(expr.name)
     return expr.name in ("user", "as_id", "moved") or bool(

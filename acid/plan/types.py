@@ -9,7 +9,7 @@ from acid.errors import ValidationError
 from acid.plan.expr import Call, Expr, Literal, literal
 
 BOOL, INT, FLOAT, TEXT = pa.bool_(), pa.int64(), pa.float64(), pa.string()
-_ANY_INTEGER = pa.decimal128(20, 0)  # holds both int64 and uint64
+ANY_INTEGER = pa.decimal128(20, 0)  # holds both int64 and uint64
 
 
 def is_number(dtype: pa.DataType) -> bool:
@@ -146,9 +146,9 @@ def _adopts(constant: Literal, dtype: pa.DataType, comparing: bool) -> bool:
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     both = (one, other)
-    if all(kinds.is_integer(dtype) or dtype == _ANY_INTEGER for dtype in both):
-        if pa.uint64() in both or _ANY_INTEGER in both:
-            return pa.uint64() if all(map(kinds.is_unsigned_integer, both)) else _ANY_INTEGER
+    if all(kinds.is_integer(dtype) or dtype == ANY_INTEGER for dtype in both):
+        if pa.uint64() in both or ANY_INTEGER in both:
+            return pa.uint64() if all(map(kinds.is_unsigned_integer, both)) else ANY_INTEGER
         return INT
     if all(map(is_number, both)):
         return FLOAT
