@@ -25,14 +25,22 @@ def _bar(layout: str) -> Any:
     return tqdm(total=1, bar_format=layout, delay=QUIET_SECONDS, leave=False, miniters=0, smoothing=0)
 
 
+def _remove(bar: Any) -> None:
+    bar.n = bar.total  # Jupyter would keep an unfinished bar, and turn it red
+    bar.close()
+
+
 @contextmanager
 def waiting_for_workers(shown: bool) -> Iterator[Any]:
     """Gives what to call while waiting."""
     if not shown:
         yield lambda: None
         return
-    with _bar(_WAITING + " [{elapsed}]") as bar:
+    bar = _bar(_WAITING + " [{elapsed}]")
+    try:
         yield lambda: bar.update(0)
+    finally:
+        _remove(bar)
 
 
 class Progress:
@@ -61,12 +69,12 @@ class Progress:
             self._cluster.check()
             self._asked = self._cluster.begin(lambda: self._cluster.client.scheduler.get_task_status(keys=keys))
         self._asked_at = time.monotonic()
-        self._bar.set_postfix_str(f"{self._rows:,} rows" if self._rows else "", refresh=False)
+        self._bar.set_postfix_str(f"{self._rows:,} rows" if self._rows > 1 else "", refresh=False)
         self._bar.update(0)
 
     def close(self) -> None:
         if self._shown:
-            self._bar.close()
+            _remove(self._bar)
 
     def _sample(self) -> list[Key]:
         """Evenly through each layer, from its last task. Those that only pass a part along take no time."""
