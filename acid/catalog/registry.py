@@ -193,7 +193,8 @@ class Registry:
             return targets.is_target_list(given)
         if not targets.is_target_list(self.locate(given)):
             return False
-        return not (isinstance(given, str) and given in self._local_catalogs(given.__eq__))
+        named = isinstance(given, str) and given in self._local_catalogs(given.__eq__)
+        return not (named or (locations.is_local(path := self.locate(given)) and is_catalog(path)))
 
     def read_table(
         self,

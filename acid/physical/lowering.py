@@ -24,9 +24,10 @@ from acid.plan.expr import Expr, columns_of, listed
 from acid.plan.nodes import Node, anchor, descendants, reach
 from acid.sky.ranges import WHOLE_SKY, Ranges
 
+_CENSUS_BYTES = 8  # for each row of either side
 _PAIR_BYTES = 64
 _FEWER_PAIRS = "Use a smaller radius or a maxmatch, or give each worker more memory (mem_per_worker_gb)."
-_CENSUS_BYTES = 8  # for each row of either side
+_SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
 
 
 def is_tiled(node: Node) -> bool:
@@ -38,6 +39,13 @@ class Lowering:
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
         self.notes: dict[Node, list[str]] = defaultdict(list)  # for `explain`
+        self.scans: list[TileScan] = []
+
+    def streamed(self, plan: Node) -> Stage:
+        """A whole plan. A limit at its top is left to the stream, which stops once it has enough."""
+        if isinstance(plan, nodes.Limit):
+            return self.lower(plan.input, eager=True).then("limit", tables.window_of, 0, plan.stop)
+        return self.lower(plan)
 
     def lower(self, node: Node, scope: Scope | None = None, *, eager: bool = False) -> Stage:
         """The node's rows. With no `scope`, each once, in units of its own choosing."""
@@ -106,9 +114,12 @@ class Lowering:
             self.notes[node] = [f"rows: {node.source.rows:,}, in memory"]
             return table_stage(node, scope, self.resources)
         assert scope is not None
-        scan = TileScan(node, scope, self.resources)
+        return self._tiles(node, scope).stage()
+
+    def _tiles(self, node: nodes.Scan, scope: Scope) -> TileScan:
+        self.scans.append(scan := TileScan(node, scope, self.resources))
         self.notes[node] = scan.notes()
-        return scan.stage()
+        return scan
 
     def _crossmatch(self, node: nodes.Crossmatch, scope: Scope | None) -> Stage:
         assert scope is not None
@@ -249,9 +260,7 @@ class Lowering:
         self.notes[node].insert(0, f"first, a pass over {key.expr} alone sets the bar for reading the other columns")
         best = partial(bar.best, key=key, count=node.limit)
         leaders = exchanges.gather(self.lower(keys).then("best", best), "bar", best)
-        reading = TileScan(scan, scope, self.resources)
-        self.notes[scan] = reading.notes()
-        return reading.stage(
+        return self._tiles(scan, scope).stage(
             Stage("clear_bar", scope.units, bar.terms, (Gather(leaders, lambda _: [0]), key, node.limit))
         )
 
@@ -262,9 +271,6 @@ class Lowering:
                 rows.then("limit", tables.window_of, 0, node.stop), "gather", "The input of this limit"
             )
         return rows.then("limit", tables.window_of, node.offset, node.count)
-
-
-_SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
 
 
 def _first_scan(node: Node) -> nodes.Scan:

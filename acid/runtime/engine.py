@@ -17,6 +17,7 @@ from acid.kernels import tables
 from acid.optimizer import optimize
 from acid.physical import explain, steps
 from acid.physical.lowering import Lowering
+from acid.physical.outline import Outline
 from acid.physical.stage import Resources, Stage
 from acid.plan.nodes import Limit, Node, runs_user_code
 from acid.runtime.cluster import Cluster
@@ -138,14 +139,10 @@ class Engine:
 
     def explain(self, plan: Node) -> str:
         plan = self.optimize(plan)
-        lowering = Lowering(self.resources_for(plan))
-        first = list(steps.first_steps(plan, self.resources.row_limit))
-        lowered = [self._lower(lowering, part) for part in first or [plan]]
-        sections = [
-            explain.tree(plan, lowering.notes),
-            *(explain.stages(last, len(Graph(last, fuse=True))) for last in lowered),
-        ]
-        if first:
+        outline = Outline(plan, self.resources_for(plan))
+        sections = [explain.tree(plan, outline.notes)]
+        sections += [explain.stages(last, len(Graph(last, fuse=True))) for last in outline.ends]
+        if outline.partial:
             sections.append("Those stages run first. The rest is planned on the rows that they give.")
         return "\n\n".join(sections)
 
@@ -155,18 +152,11 @@ class Engine:
 
         return steps.with_steps_done(plan, self.resources.row_limit, collect)
 
-    @staticmethod
-    def _lower(lowering: Lowering, plan: Node) -> Stage:
-        """A limit at the top is left to the stream, which stops once it has enough."""
-        if not isinstance(plan, Limit):
-            return lowering.lower(plan)
-        return lowering.lower(plan.input, eager=True).then("limit", tables.window_of, 0, plan.stop)
-
     def _rows(self, plan: Node, progress: bool) -> Generator[pa.Table, None, None]:
         if isinstance(plan, Limit) and plan.count == 0:
             return
         plan = self._with_steps_done(plan, progress)
-        last = self._lower(Lowering(self.resources_for(plan)), plan)
+        last = Lowering(self.resources_for(plan)).streamed(plan)
         with closing(self.run(last, eager=isinstance(plan, Limit), progress=progress)) as units:
             yield from _limited(units, plan) if isinstance(plan, Limit) else units
 
@@ -174,11 +164,8 @@ class Engine:
 def _limited(units: Iterator[pa.Table], limit: Limit) -> Iterator[pa.Table]:
     seen = 0
     for table in units:
-        yield tables.window_of(
-            tables.window_of(table, 0, None if limit.stop is None else limit.stop - seen),
-            max(limit.offset - seen, 0),
-            None,
-        )
+        skipped = max(limit.offset - seen, 0)
+        yield tables.window_of(table, skipped, None if limit.stop is None else limit.stop - seen - skipped)
         seen += table.num_rows
         if limit.stop is not None and seen >= limit.stop:
             return
