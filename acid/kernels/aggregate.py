@@ -8,7 +8,7 @@ import pyarrow as pa
 from acid.arrays import Values
 from acid.kernels.evaluate import evaluate
 from acid.kernels.keys import Groups, index_rows
-from acid.kernels.ordering import sorted_rows
+from acid.kernels.ordering import decoded, sorted_rows
 from acid.kernels.reducers import reduce, reducer
 from acid.kernels.tables import table_of, take
 from acid.plan.expr import AggregateCall, Expr
@@ -24,11 +24,7 @@ class Grouping:
 
 def _grouped(keys: Mapping[str, Values], rows: int) -> tuple[Groups, dict[str, Values]]:
     groups, first = index_rows(list(keys.values()), rows)
-    return groups, {name: _decoded(take(values, first)) for name, values in keys.items()}
-
-
-def _decoded(values: Values) -> Values:
-    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+    return groups, {name: decoded(take(values, first)) for name, values in keys.items()}
 
 
 def _key_values(table: pa.Table, spec: Grouping) -> dict[str, Values]:

@@ -97,7 +97,7 @@ def sortable(values: Values) -> bool:
     return types.is_flat(dtype) and not kinds.is_null(dtype) and not kinds.is_float16(dtype)
 
 
-def _decoded(values: Values) -> Values:
+def decoded(values: Values) -> Values:
     return values.cast(values.type.value_type) if kinds.is_dictionary(values.type) else values
 
 
