@@ -67,7 +67,7 @@ def suggest(name: str, known: Iterable[str], plural: str) -> str:
         return "Did you mean " + " or ".join(repr(by_lower[other]) for other in close) + "?"
     if not by_lower:
         return f"There are no {plural} here."
-    names = list(by_lower.values())
+    names = sorted(by_lower.values(), key=lambda other: other.startswith("_"))
     more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
     return f"The {plural} are {', '.join(names[:_NAMES_LISTED])}{more}."
 

@@ -19,7 +19,7 @@ from acid.api.query import Query
 from acid.api.user_functions import UserFunction
 from acid.catalog import frames
 from acid.catalog.sources import TableSource
-from acid.errors import ValidationError
+from acid.errors import ValidationError, match_name, suggest
 from acid.frontend import fluent
 from acid.plan import epochs, functions, joins, verbs
 from acid.plan.expr import Expr, SortKey, literal
@@ -34,6 +34,16 @@ if TYPE_CHECKING:
     from acid.api.connection import Connection
 
 Texts = str | Sequence[str]
+_INSTEAD = {  # of what pandas, Polars and LSDB have
+    **dict.fromkeys(("query", "filter"), "where()"),
+    **dict.fromkeys(("compute", "collect"), "execute(), or to_pandas() and the like"),
+    **dict.fromkeys(("sort_values", "order_by"), "sort()"),
+    **dict.fromkeys(("write_catalog", "to_hats"), "save()"),
+    "cone_search": "`with acid.in_cone(center, radius=...):`",
+    "groupby": "group_by()",
+    "merge": "join()",
+    "shape": "count() and columns",
+}
 _DIRECTION = re.compile(r"(.*\S)\s+(asc|desc)\s*", re.IGNORECASE | re.DOTALL)
 
 
@@ -66,6 +76,13 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
     def __repr__(self) -> str:
         more = f", ... ({len(self.columns):,} in all)" if len(self.columns) > 12 else ""
         return f"<Catalog {self.alias}: {', '.join(self.columns[:12])}{more}>"
+
+    if not TYPE_CHECKING:  # so that type checkers still see a missing attribute
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(
+                f"A Catalog has no {name!r}." + f" Use {_INSTEAD.get(name)}." * (name in _INSTEAD), name=name, obj=self
+            )
 
     def _repr_html_(self) -> str:
         return html.catalog(self)
@@ -221,11 +238,14 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
             pair: Any = (key, key) if isinstance(key, str) else key
             if not (isinstance(pair, tuple) and len(pair) == 2 and all(isinstance(name, str) for name in pair)):
                 raise ValidationError(f"on takes a name, a (left, right) tuple, or a list of those, not {on!r}.")
-            terms.append(
-                functions.call(
-                    "=", self._relation.column(pair[0]), right.node.column(names[operand.column(pair[1]).name])
+            if match_name(pair[1], operand.names) is None:
+                hint = (
+                    suggest(pair[1], operand.names, "columns")
+                    + " Keys of different names go in a tuple: on=(left, right)."
                 )
-            )
+                raise ValidationError(f"The right side, {operand.alias!r}, has no column {pair[1]!r}.", hint)
+            partner = right.node.column(names[operand.column(pair[1]).name])
+            terms.append(functions.call("=", self._relation.column(pair[0]), partner))
         arcsec = None if within is None else angles.arcseconds(within, "within")
         return self._with(
             joins.join(self._relation, right, terms, how=how, within=arcsec, nest=self._nest(nested, order_by, names))

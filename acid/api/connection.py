@@ -16,6 +16,7 @@ from acid.api.catalog import Catalog
 from acid.api.names import ConnectionNames
 from acid.api.opened import narrowed, up_to_date
 from acid.api.query import Progress, Query
+from acid.api.result import Result
 from acid.api.sql import Sql
 from acid.api.user_functions import UserFunction
 from acid.catalog.locations import Options, Place
@@ -106,6 +107,10 @@ class Connection:
         registry = self._names.registry
         if alias is not None and not (isinstance(alias, str) and alias):
             raise ValidationError(f"An alias is a name, not {alias!r}.")
+        if isinstance(name_or_path, Catalog | Result):
+            raise ValidationError(
+                f"This is already a {type(name_or_path).__name__}.", "To use its rows as a table, open its .to_arrow()."
+            )
         registered = isinstance(name_or_path, str) and name_or_path in registry.entries
         source: Source
         if not registered and registry.is_table(name_or_path):

@@ -35,8 +35,8 @@ def size(table: pa.Table) -> str:
     return f"{rows:,} row{'s' * (rows != 1)} x {columns:,} column{'s' * (columns != 1)}"
 
 
-def text_table(table: pa.Table, rows: int, width: int) -> str:
-    """The first rows, and as many columns as fit in `width`."""
+def text_table(table: pa.Table, rows: int, width: int, *, whole: bool = True) -> str:
+    """The first rows, and as many columns as fit in `width`. Unless `whole`, the table is itself only a start."""
     columns: list[list[str]] = []
     for field, values in zip(table.schema, table.slice(0, rows).columns, strict=True):
         lines = [printable(field.name), *(cell(value, field.type) for value in values.to_pylist())]
@@ -47,6 +47,8 @@ def text_table(table: pa.Table, rows: int, width: int) -> str:
         align = str.rjust if types.is_number(field.type) else str.ljust
         columns.append([align(line, span) for line in (lines[0], "-" * span, *lines[1:])])
     footer = size(table) + (f", the first {rows:,} shown" if table.num_rows > rows else "")
+    if not whole and table.num_rows > rows:
+        footer = f"the first {size(table.slice(0, rows))}; there are more rows"
     if left_out := table.column_names[len(columns) :]:
         footer += f"; no room for {', '.join(map(printable, left_out[:8]))}{' ...' * (len(left_out) > 8)}"
     return "\n".join([*("  ".join(line).rstrip() for line in zip(*columns, strict=True)), f"[{footer}]"])

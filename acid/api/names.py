@@ -10,7 +10,7 @@ from upath import UPath
 from acid.api.user_functions import DECORATED, Sampler, UserFunction
 from acid.catalog import locations, mocs
 from acid.catalog.hats_source import HatsSource
-from acid.catalog.registry import Registry, Unknown, default_alias
+from acid.catalog.registry import CatalogNotFoundError, Registry, default_alias
 from acid.catalog.sources import Source
 from acid.errors import RegistryError, ValidationError, match_name, suggest
 from acid.plan import verbs
@@ -39,7 +39,7 @@ class ConnectionNames:
             return self.regions[found]
         try:
             source = self.registry.find(name)
-        except Unknown as error:
+        except CatalogNotFoundError as error:
             hint = suggest(name, self._moc_names(), "registered MOCs") if self._moc_names() else error.hint
             raise RegistryError(
                 f"{locations.redact(name)!r} is neither a registered MOC nor a catalog.",

@@ -13,6 +13,7 @@ import pyarrow as pa
 from acid.api import export, saving
 from acid.api.query import Progress, Query
 from acid.api.result import Result
+from acid.plan.verbs import row_count
 
 if TYPE_CHECKING:
     import pandas
@@ -38,7 +39,8 @@ class Outputs(ABC):
 
     def show(self, n: int = 20, *, progress: Progress = None) -> None:
         """Print the first `n` rows."""
-        self.head(n, progress=progress).show(n)
+        start = self.head(row_count(n, "n") + 1, progress=progress)
+        print(start._text(n, whole=False))
 
     def stream(self, *, progress: Progress = None) -> pa.RecordBatchReader:
         """The rows as they are made. A slow reader slows the cluster, and one that stops releases it."""

@@ -15,6 +15,7 @@ from acid.plan import verbs
 from acid.plan.cone import within_cone
 from acid.plan.nodes import Node
 from acid.plan.relation import Relation
+from acid.runtime.reader import ClosingReader
 from acid.sky.regions import Cone
 
 if TYPE_CHECKING:
@@ -52,8 +53,7 @@ class Query:
 
     def stream(self, progress: Progress = None) -> pa.RecordBatchReader:
         self.connection._check_open()
-        batches = (batch for piece in self.pieces(progress) for batch in piece.to_batches())
-        return pa.RecordBatchReader.from_batches(self.relation.schema, batches)
+        return ClosingReader(self.relation.schema, self.pieces(progress))
 
     def explain(self) -> str:
         return self.connection._engine.explain(self.plan())

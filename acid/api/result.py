@@ -123,5 +123,5 @@ class Result:
     def _positioned(self, progress: Progress) -> Query:
         return held_rows.positioned(self._table, self._query, progress)
 
-    def _text(self, rows: int) -> str:
-        return display.text_table(self._table, rows, shutil.get_terminal_size((160, 24)).columns)
+    def _text(self, rows: int, *, whole: bool = True) -> str:
+        return display.text_table(self._table, rows, shutil.get_terminal_size((160, 24)).columns, whole=whole)

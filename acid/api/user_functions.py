@@ -39,7 +39,10 @@ class UserFunction:
 
     def __init__(self, target: Callable[..., Any]) -> None:
         if not callable(target):
-            raise ValidationError(f"Expected a function or a class, not {target!r}.")
+            raise ValidationError(
+                f"Expected a function or a class, not {target!r}.",
+                'For an expression, write select("*", name="ra + 1").',
+            )
         update_wrapper(self, target, updated=())
         self.name: str = getattr(target, "__name__", type(target).__name__)
         self.columns: Sequence[str] | None = None

@@ -25,7 +25,7 @@ def default_alias(name: str) -> str:
     return re.sub("[^a-z0-9]", "_", name.lower())[:_ALIAS_LENGTH]
 
 
-class Unknown(RegistryError):
+class CatalogNotFoundError(RegistryError):
     """No catalog has the name."""
 
 
@@ -165,7 +165,7 @@ class Registry:
         if len(places := sorted({locations.printable(entry.path) for entry in aliased})) > 1:
             raise RegistryError(f"{name!r} could be {' or '.join(places)}.", "Name one with register_catalog().")
         if not aliased:
-            raise Unknown(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name))
+            raise CatalogNotFoundError(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name))
         return next(iter(aliased))
 
     def _hint(self, name: str) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from astropy.coordinates import SkyCoord
 
 from acid.catalog import formats, frames, locations, positions
 from acid.catalog.formats.rows import Rows
@@ -12,10 +14,10 @@ from acid.errors import ValidationError
 
 
 def is_target_list(given: object) -> bool:
-    """A table in memory, an LSDB catalog, or a location with the suffix of a table file."""
+    """A table in memory, an LSDB catalog, a SkyCoord, or a location with the suffix of a table file."""
     if isinstance(given, locations.PLACES):
         return formats.name_of(str(given)).format is not None
-    return frames.is_frame(given) or frames.is_lsdb(given) or isinstance(given, Mapping)
+    return frames.is_frame(given) or frames.is_lsdb(given) or isinstance(given, Mapping | SkyCoord)
 
 
 def open_targets(
@@ -27,6 +29,9 @@ def open_targets(
     storage_options: Mapping[str, Any] | None = None,
 ) -> TableSource:
     """The rows as they are now, with `ra` and `dec` in degrees. Given neither, they have no position."""
+    if isinstance(given, SkyCoord):
+        place, ra, dec = given.icrs.spherical.ravel(), ra or "ra", dec or "dec"
+        given = {"index": np.arange(place.size), ra: place.lon.deg, dec: place.lat.deg}
     wanted = _position(ra, dec)
     if frames.is_lsdb(given):
         about = given.hc_structure.catalog_info

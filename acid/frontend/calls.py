@@ -71,7 +71,13 @@ def _of_one_row(binder: Binder, node: exp.Anonymous) -> Expr:
         return aggregates.list_statistic(name.removeprefix(_LIST_PREFIX), list(map(binder.bind, node.expressions)))
     if theirs := match_name(node.name, binder.names.function_names()):
         return binder.names.call_on_columns(theirs, binder.scope.rows, list(map(binder.bind, node.expressions)))
-    raise ValidationError(f"Unknown function {node.name!r}.", suggest(name, _known(binder), "functions"))
+    if name in ("rand", "random"):
+        raise ValidationError(f"There is no {name.upper()}: a query gives one answer.", "Use sample(fraction, seed=).")
+    hint = suggest(name, _known(binder), "functions")
+    raise ValidationError(
+        f"Unknown function {node.name!r}.",
+        hint if hint.startswith("Did") else "The manual's page on functions lists them all.",
+    )
 
 
 def _of_many_rows(

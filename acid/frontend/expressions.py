@@ -96,7 +96,7 @@ class Binder:
             return call(_BINARY[type(node)], self.bind(node.this), self.bind(node.expression))
         match node:
             case exp.Column() if not node.is_star:
-                return self.scope.column([part.name for part in node.parts])
+                return self.scope.column([part.name for part in node.parts], quoted=bool(node.this.args.get("quoted")))
             case exp.Dot() if isinstance(node.expression, exp.Identifier):
                 return functions.field(self.bind(node.this), node.expression.name)
             case exp.Literal() | exp.HexString() | exp.BitString() | exp.Boolean() | exp.Null():

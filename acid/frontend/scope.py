@@ -80,7 +80,7 @@ class Scope:
             raise ValidationError(f"Unknown table {alias!r}.", suggest(alias, by_alias, "tables"))
         return by_alias[found]
 
-    def column(self, parts: Sequence[str]) -> Expr:
+    def column(self, parts: Sequence[str], *, quoted: bool = False) -> Expr:
         """`name`, `table.name`, and either followed by the fields of a nested column."""
         if (found := self._find(parts)) is not None:
             return found
@@ -95,7 +95,10 @@ class Scope:
             known = list(self.table(parts[0]).flat)
         else:
             known = [*(own for table in self.tables for own in table.flat), *self.rows.names, *self.aliases]
-        raise ValidationError(f"Unknown column {name!r}.", suggest(parts[-1], known, "columns"))
+        hint = suggest(parts[-1], known, "columns") + f" Text takes single quotes: '{name}'." * (
+            quoted and len(parts) == 1
+        )
+        raise ValidationError(f"Unknown column {name!r}.", hint)
 
     def _find(self, parts: Sequence[str]) -> Expr | None:
         alias = match_name(parts[0], self.aliases) if len(parts) == 1 else None

@@ -123,7 +123,7 @@ class Lowering:
 
     def _crossmatch(self, node: nodes.Crossmatch, scope: Scope | None) -> Stage:
         assert scope is not None
-        if node.identities and (scope.halo is not None or node.mutual):
+        if node.identities and (scope.halo is not None or node.mutual or not is_tiled(node.left)):
             scope = replace(scope, use_margins=False)
         radius = reach(node) or 0.0
         left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(radius))

@@ -217,6 +217,13 @@ def healpix_at(order: pa.Scalar, ra: Any, dec: Any) -> Any:
     return _on_positions(pixels, ra, dec)
 
 
+def gaia_healpix_index(order: pa.Scalar, source_id: Any) -> Any:
+    """A Gaia source_id holds its order-12 pixel above bit 35."""
+    if not 0 <= order.as_py() <= 12:
+        raise ValueError("the order must be from 0 to 12")
+    return pc.shift_right(source_id.cast(INT), 59 - 2 * order.as_py())
+
+
 def in_region(region: Region, ra: Any, dec: Any) -> Any:
     """Unknown for a row with no position, which is neither inside nor outside."""
 

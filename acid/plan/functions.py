@@ -171,6 +171,7 @@ FUNCTIONS: dict[str, Function] = {
     "distance": _takes(builtins.distance, real, real, real, real),
     "galactic_l": _takes(partial(builtins.coordinate, motion.galactic_l), real, real),
     "galactic_b": _takes(partial(builtins.coordinate, motion.galactic_b), real, real),
+    "gaia_healpix_index": _takes(builtins.gaia_healpix_index, _COUNT, integer),
     "healpix": _takes(builtins.healpix_at, _COUNT, real, real),
 }
 

@@ -214,7 +214,7 @@ def _as_keys(term: Expr, left: Relation, right: Relation) -> tuple[Expr, ...] | 
 def _check_how(how: str) -> str:
     if how not in _HOWS:
         raise ValidationError(
-            f"A {how!r} join is not supported; there are {', '.join(map(repr, _HOWS))}.",
+            f"how={how!r} is not supported; there are {', '.join(map(repr, _HOWS))}.",
             "To keep every row of the right side, swap the two sides and use a left join.",
         )
     return how

@@ -58,7 +58,7 @@ class Relation:
         if self.position is None:
             raise ValidationError(
                 f"{purpose} needs rows with a position, and those of {self.alias!r} have none.",
-                "Do it before aggregating. To give a table a position, open it with acid.open(table, ra=..., dec=...).",
+                "A table needs acid.open(table, ra=..., dec=...), and an aggregate has none: aggregate last.",
             )
         return self.node.column(self.position.ra), self.node.column(self.position.dec)
 

@@ -63,7 +63,11 @@ def require(expr: Expr, accepts: Callable[[pa.DataType], bool], what: str, for_n
     if kinds.is_null(expr.type):
         return cast(expr, for_null)
     if not accepts(expr.type):
-        raise ValidationError(f"Expected {what}, but {expr} is {expr.type}.", "Convert it with CAST(... AS type).")
+        hint = f"Reduce each list, as in LIST_MEAN({expr}); take an item, as in {expr}[1]; or explode() it."
+        raise ValidationError(
+            f"Expected {what}, but {expr} is {expr.type}.",
+            hint if is_list(expr.type) else "Convert it with CAST(... AS type).",
+        )
     return expr
 
 

@@ -75,8 +75,9 @@ def select(rows: Relation, items: Items) -> Relation:
     named = unique(items)
     if not named:
         raise ValidationError("Select at least one column.")
-    forbid(MANY_ROWS, "select()", *named.values())
-    return rows.project(named, named)
+    forbid(AggregateCall, "select()", *named.values())
+    rows, exprs = windows(rows, list(named.values()))
+    return rows.project(dict(zip(named, exprs, strict=True)), named)
 
 
 def with_columns(rows: Relation, items: Mapping[str, Expr], *, shown: bool = True) -> Relation:

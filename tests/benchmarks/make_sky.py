@@ -19,8 +19,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from distributed import Client
-from hats_import import CollectionArguments, pipeline_with_client
 
 Columns = dict[str, np.ndarray | pa.Array]
 
@@ -105,6 +103,9 @@ def write_raw(columns: Columns, folder: Path) -> None:
 
 
 def main() -> None:
+    from distributed import Client
+    from hats_import import CollectionArguments, pipeline_with_client
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", type=int, default=16_000_000)

@@ -1,9 +1,11 @@
 """Planning time on huge catalogs, and peak memory as a survey grows past it. Run it with acid installed.
 
     python scale.py planning SCRATCH
+    python scale.py survey SURVEY STRIPS
     python scale.py memory SURVEY GB [JOB ...]
 
-`planning` writes catalogs that have only metadata. `memory` runs each job in a process of its own, on two worker
+`planning` writes catalogs that have only metadata. `survey` writes make_sky.py's catalogs, with 6 million stars
+in each of up to 12 strips side by side. `memory` runs each job in a process of its own, on two worker
 processes with GB each, and prints its time, the peak memory of a worker and of the client, and the workers started.
 """
 
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import astropy.units as u
+import make_sky
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -26,6 +29,7 @@ import pyarrow.parquet as pq
 
 import acid
 
+_STRIP_ROWS = 6_000_000
 ONE = 1 * u.arcsec
 JOIN = "FROM stars s JOIN epochs e ON s.source_id = e.object_id"
 
@@ -76,6 +80,31 @@ def planning(scratch: Path) -> None:
         print(f"{count:10,}{opening:8.2f}{cached:8.2f}{bare:11.2f}{counted:8.2f}{cone:8.3f}")
 
 
+def survey(path: str, strips: str) -> None:
+    """One strip, copied along the equator by the workers, since the whole may not fit in memory."""
+    rng = np.random.default_rng(9)
+    stars = make_sky.stars(rng, _STRIP_ROWS, "patch")
+    tables = {
+        "stars": stars,
+        "ir": make_sky.infrared(rng, stars, _STRIP_ROWS // 2, "patch"),
+        "epochs": make_sky.epochs(rng, stars, _STRIP_ROWS),
+    }
+
+    def copies(table: pa.Table) -> pa.Table:
+        def copy(strip: int) -> pa.Table:
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            key = table.column_names[0]
+            return pa.table(
+                columns
+                | {key: table[key].to_numpy() + (strip << 40), "ra": (table["ra"].to_numpy() + 30 * strip) % 360}
+            )
+
+        return pa.concat_tables(map(copy, range(int(strips))))
+
+    for name, columns in tables.items():
+        acid.open(pa.table(columns), ra="ra", dec="dec").map_partitions(copies).save(Path(path, name))
+
+
 def streamed(reader: pa.RecordBatchReader) -> int:
     return sum(len(batch) for batch in reader)
 
@@ -122,4 +151,6 @@ def memory(survey: str, gb: str, *names: str) -> None:
 
 
 if __name__ == "__main__":
-    {"planning": lambda scratch: planning(Path(scratch)), "memory": memory, "one": one_job}[sys.argv[1]](*sys.argv[2:])
+    {"planning": lambda scratch: planning(Path(scratch)), "survey": survey, "memory": memory, "one": one_job}[
+        sys.argv[1]
+    ](*sys.argv[2:])
