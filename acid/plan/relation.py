@@ -58,7 +58,7 @@ class Relation:
         if self.position is None:
             raise ValidationError(
                 f"{purpose} needs rows with a position, and those of {self.alias!r} have none.",
-                "A table needs acid.open(table, ra=..., dec=...), and an aggregate has none: aggregate last.",
+                "Open a table with acid.open(table, ra=..., dec=...); or else do this before aggregating.",
             )
         return self.node.column(self.position.ra), self.node.column(self.position.dec)
 
