@@ -3,12 +3,15 @@
 import astropy.units as u
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from cdshealpix import vertices
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from mocpy import MOC
 
 import acid
+from acid.kernels import match
 from tests.skies import brute_force, distances, points, scattered, shrink, whole_sky, write_catalog
 
 
@@ -290,3 +293,73 @@ def test_the_nearest_across_a_void_beside_a_cluster(put, maxmatch):
     assert_same_pairs(
         pairs_of(put(left, "a"), put(right), 7000, maxmatch=maxmatch), brute_force(left, right, 7000, maxmatch)
     )
+
+
+def test_a_crowd_at_one_position_is_not_paired_off(put, monkeypatch):
+    """As in a table of detections. Every pair ties, and listing them all would be quadratic."""
+    listed, sort_runs = [], match.sort_runs
+    monkeypatch.setattr(match, "sort_runs", lambda i, *rest: (listed.append(len(i)), sort_runs(i, *rest)))
+    a = put(points(np.full(1500, 10.0), np.full(1500, 10.0)), "a")
+    found = pairs_of(a, a, 1, maxmatch=2, exclude_self=True)
+    assert [pair[:2] for pair in found] == [(i, j) for i in range(1500) for j in [k for k in range(3) if k != i][:2]]
+    assert 0 < sum(listed) <= 3 * 1500
+
+
+def test_a_maxmatch_beyond_all_rows_keeps_every_pair(put):
+    a = put(points([10.0, 10.001], [0.0, 0.0]))
+    assert len(pairs_of(a, a, 10, maxmatch=10**30)) == 4
+
+
+def test_a_region_on_a_partner_that_took_the_names_of_an_anti_match(put):
+    a, b = put(points([10.0], [0.0]), "a", order=10), put(points([11.0], [0.0]), order=10)
+    lonely = a.crossmatch(b, radius=1 * u.arcsec, how="anti")
+    assert lonely.crossmatch(b, radius=2 * u.deg).where("DISTANCE(ra_b, dec_b, 11, 0) < 0.01").count() == 1
+
+
+def test_the_margin_of_a_partial_copy_adds_no_rows_of_the_missing_pixels(db, put, tmp_path):
+    path = write_catalog(tmp_path / "b", points([45.0, 45.0], [0.0005, -0.0001]), order=3, margins=[5])
+    listing = path / "partition_info.csv"
+    listing.write_text("".join(listing.read_text().splitlines(keepends=True)[:2]))
+    b = db.open(path)
+    assert b.to_arrow()["id"].to_pylist() == [0]
+    assert [pair[:2] for pair in pairs_of(put(points([45.0], [0.0001]), "a", order=3), b, 2)] == [(0, 0)]
+
+
+def test_rows_that_rounding_to_float32_took_out_of_their_pixel(db, tmp_path):
+    path = write_catalog(tmp_path / "a", points([270 - 1e-5], [60.0]), order=4)  # base pixels meet at RA 270
+    for file in (next(path.rglob("*.parquet")), path / "dataset/_common_metadata"):
+        table = pq.ParquetFile(file).read()
+        pq.write_table(table.set_column(2, "ra", table["ra"].cast(pa.float32())), file)
+    a = db.open(path)
+    with db.in_cone((270 + 1e-6, 60), radius=0.002 * u.arcsec):
+        assert a.count() == 1
+    assert a.in_region(MOC.from_healpix_cells(np.array([2]), 0, max_depth=0)).count() == 0
+    assert a.in_region(MOC.from_healpix_cells(np.array([3]), 0, max_depth=0)).count() == 1
+
+
+@pytest.fixture
+def long_file(db, tmp_path):
+    """A catalog of one file with many pages, written with the given options, and that file."""
+
+    def long_file(**options):
+        table = points(np.linspace(44, 46, 60_000), np.full(60_000, 30.0), band=["g", "r"] * 30_000)
+        path = write_catalog(tmp_path / "long", table, use_dictionary=False, compression="none", **options)
+        return db.open(path), next(path.rglob("*.parquet"))
+
+    return long_file
+
+
+def test_text_keys_in_delta_encodings(long_file):
+    catalog, _ = long_file(column_encoding={"band": "DELTA_LENGTH_BYTE_ARRAY"})
+    assert catalog.group_by("band").count().sort("band").to_arrow()["count"].to_pylist() == [30_000, 30_000]
+
+
+def test_a_page_that_miscounts_its_rows_is_an_error(long_file):
+    catalog, file = long_file(max_rows_per_page=1000, data_page_version="1.0")
+    last = pq.ParquetFile(file).read(["ra"])["ra"][-1].as_py()
+    data, start = bytearray(file.read_bytes()), pq.read_metadata(file).row_group(0).column(1).data_page_offset
+    data[data.index(b"\x2c\x15\xd0\x0f", start) + 2] -= 2  # the first page of ids now claims 999 of its 1000
+    file.write_bytes(data)
+    for query in (catalog.select("id"), catalog.where(f"ra = {last!r}").select("id")):
+        with pytest.raises(acid.ExecutionError, match="number of rows"):
+            query.execute()

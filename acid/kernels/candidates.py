@@ -1,6 +1,7 @@
 """The pairs that a crossmatch chooses from: all within the radius, or enough to hold each row's nearest."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,8 +47,13 @@ def all_pairs(left: Coordinates, right: Coordinates, radius: float, room: Capaci
     return found
 
 
-def nearest_among(left: Coordinates, right: Coordinates, radius: float, count: int) -> Pairs:
-    """A radius that holds crowds is tried narrow first, and widened for the rows that it leaves short."""
+def nearest_among(
+    left: Coordinates, right: Coordinates, radius: float, count: int, contenders: Callable[[], Ints]
+) -> Pairs:
+    """A radius that holds crowds is tried narrow first, and widened for the rows that it leaves short.
+
+    `contenders` gives the right rows that could be chosen, since no radius thins a crowd at one position.
+    """
     left_rows, tried = len(left[0]), radius
     search = _Search(left, right, radius)
     for _ in range(_NARROWINGS):
@@ -61,7 +67,9 @@ def nearest_among(left: Coordinates, right: Coordinates, radius: float, count: i
         most = 12 * count * len(rows) + 6 * len(right[0]) + 2**16
         found = search.pairs(most) if search.expected <= most else None
         if found is None:
-            found, tried = _by_left(nearest_pairs(left, right, radius, count), len(rows)), radius
+            kept = contenders()
+            i, j, distances = nearest_pairs(left, _at(right, kept), radius, count)
+            found, tried = _by_left((i, kept[j], distances), len(rows)), radius
         if tried == radius and not settled:
             return found
         short = sizes(Groups(found[0][found[2] < tried], len(rows))) < (count if tried < radius else 0)
@@ -69,16 +77,16 @@ def nearest_among(left: Coordinates, right: Coordinates, radius: float, count: i
         settled.append((rows[i], j, distances))
         if not short.any():
             return _by_left(_joined(settled), left_rows)
-        rows, left, tried = (
-            rows[short],
-            (frozen(left[0][short]), frozen(left[1][short])),
-            min(_WIDENING * tried, radius),
-        )
+        rows, left, tried = rows[short], _at(left, np.flatnonzero(short)), min(_WIDENING * tried, radius)
         search = _Search(left, right, tried)
 
 
 def chosen(pairs: Pairs, which: Ints) -> Pairs:
     return pairs[0][which], pairs[1][which], pairs[2][which]
+
+
+def _at(coordinates: Coordinates, rows: Ints) -> Coordinates:
+    return frozen(coordinates[0][rows]), frozen(coordinates[1][rows])
 
 
 def _joined(batches: list[Pairs]) -> Pairs:

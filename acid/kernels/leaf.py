@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from acid.catalog import storage
 from acid.catalog.sources import ROW_ID
 from acid.errors import ExecutionError
 from acid.kernels.footers import open_reader
-from acid.kernels.pages import PagePicker
+from acid.kernels.pages import MISCOUNTED, PagePicker
 from acid.kernels.tables import columns_in, table_of, take
 from acid.plan import types
 
@@ -50,15 +51,21 @@ class LeafFile:
         stored = [field for field in fields if field.name != ROW_ID]
         with naming(*self._where):
             table = self._reading(groups, stored).read_row_groups(groups, self._indices(stored), use_threads=False)
+            if table.num_rows != sum(self.metadata.row_group(group).num_rows for group in groups):
+                raise pa.ArrowInvalid(MISCOUNTED)
             if len(stored) < len(fields):
                 ids = [self._ids(group, np.arange(self.metadata.row_group(group).num_rows)) for group in groups]
                 table = table.append_column(ROW_ID, pa.chunked_array(ids))
             return _conform(table, fields)
 
     def _ids(self, group: int, rows: Ints) -> pa.Array:
-        return pa.array(
-            self._first_id + sum(self.metadata.row_group(earlier).num_rows for earlier in range(group)) + rows
-        )
+        return pa.array(self._first_id + self._starts[group] + rows)
+
+    @cached_property
+    def _starts(self) -> Ints:
+        """The row at which each group starts."""
+        about = self.metadata
+        return np.cumsum([0, *(about.row_group(group).num_rows for group in range(about.num_row_groups))])
 
     def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
         """Some rows of a group, ascending."""
@@ -87,7 +94,7 @@ class LeafFile:
             start, done = start + batch.num_rows, upto
             if done == len(rows):
                 return pa.Table.from_batches(pieces)
-        raise pa.ArrowInvalid("it has fewer rows than its footer says")
+        raise pa.ArrowInvalid(MISCOUNTED)
 
     def _mapped(self) -> pa.Buffer:
         data = self._data if isinstance(self._data, pa.MemoryMappedFile) else storage.open_bytes(*self._where)
@@ -98,16 +105,17 @@ class LeafFile:
         """A reader that is ready for these columns."""
         if not isinstance(self._data, pa.MemoryMappedFile):
             storage.prefetch(self._data, self.metadata, groups, self._indices(fields))
-        if not (encoded := [self._flat(field.name) for field in fields if pa.types.is_dictionary(field.type)]):
+        wanted = (self._flat(field.name) for field in fields if pa.types.is_dictionary(field.type))
+        if not (encoded := [index for index in wanted if index is not None and not self._has_deltas(groups, index)]):
             return self._reader
         reader = pq.ParquetReader()
-        reader.open(
-            self._data,
-            metadata=self.metadata,
-            pre_buffer=False,
-            read_dictionary=[index for index in encoded if index is not None],
-        )
+        reader.open(self._data, metadata=self.metadata, pre_buffer=False, read_dictionary=encoded)
         return reader
+
+    def _has_deltas(self, groups: Sequence[int], index: int) -> bool:
+        """pyarrow cannot decode such text straight into a dictionary."""
+        chunks = (self.metadata.row_group(group).column(index) for group in groups)
+        return any(encoding.startswith("DELTA") for chunk in chunks for encoding in chunk.encodings)
 
     def _flat(self, name: str) -> int | None:
         indices = self._leaves.get(name, ())
@@ -128,10 +136,10 @@ class LeafFile:
 def _skips_pages(rows: Ints) -> bool:
     """Whether stopping after the last row would still decode many pages of the usual size for nothing."""
     spanned = int(rows[-1]) // _PAGE_ROWS + 1
-    return (
-        spanned > 2
-        and 2 * len(np.flatnonzero(np.diff(np.searchsorted(rows, np.arange(spanned + 1) * _PAGE_ROWS)))) <= spanned
-    )
+    if spanned <= 2:
+        return False
+    per_page = np.diff(np.searchsorted(rows, np.arange(spanned + 1) * _PAGE_ROWS))
+    return bool(2 * np.count_nonzero(per_page) <= spanned)
 
 
 def _conform(table: pa.Table, fields: Sequence[pa.Field]) -> pa.Table:

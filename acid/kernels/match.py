@@ -10,7 +10,7 @@ from acid.arrays import Floats, Ints, Mask, compiled, floats, ints
 from acid.catalog.sources import Position
 from acid.kernels.candidates import Coordinates, Pairs, all_pairs, chosen, nearest_among
 from acid.kernels.exchange import Capacity
-from acid.kernels.keys import Groups
+from acid.kernels.keys import Groups, index_rows
 from acid.kernels.ordering import sort_runs, sortable, sorted_rows
 from acid.kernels.pairs import PairOutput, assemble, pairs_passing
 from acid.kernels.reducers import sizes
@@ -49,15 +49,14 @@ def crossmatch(
 
 def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
     at = spec.left.coordinates(left), spec.right.coordinates(right)
-    if spec.terms or not spec.maxmatch:
+    count = spec.maxmatch and spec.maxmatch + bool(spec.left.identity)
+    if spec.terms or not count or count > spec.room.rows:
         pairs = all_pairs(*at, spec.radius, spec.room)
     else:
-        pairs = nearest_among(*at, spec.radius, spec.maxmatch + bool(spec.left.identity))
+        pairs = nearest_among(*at, spec.radius, count, lambda: _first_at_each_position(right, spec.right, count))
     if spec.left.identity:
-        pairs = chosen(
-            pairs,
-            np.flatnonzero(ints(left[spec.left.identity])[pairs[0]] != ints(right[spec.right.identity])[pairs[1]]),
-        )
+        others = ints(left[spec.left.identity])[pairs[0]] != ints(right[spec.right.identity])[pairs[1]]
+        pairs = chosen(pairs, np.flatnonzero(others))
     if spec.terms:
         pairs = chosen(pairs, pairs_passing(left, right, *pairs[:2], spec.terms, {spec.distance: pa.array(pairs[2])}))
     i, j, distances = pairs
@@ -66,7 +65,16 @@ def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
     if _mark_ties(i, distances, order, tied):
         places = np.flatnonzero(tied | np.append(tied[1:], False))
         order[places] = order[places][_settle(np.cumsum(~tied[places]), take(right, j[order[places]]), spec.right)]
-    return _keep_leading(i, j, distances, order, spec.maxmatch or len(i))
+    return _keep_leading(i, j, distances, order, min(spec.maxmatch or len(i), len(i)))
+
+
+def _first_at_each_position(table: pa.Table, side: Side, count: int) -> Ints:
+    """All rows but those that lose a tie to `count` others at their very position."""
+    places, _ = index_rows([table[name] for name in side.position], table.num_rows)
+    crowded = np.flatnonzero(sizes(places)[places.codes] > count)
+    crowded = crowded[_settle(places.codes[crowded], take(table, crowded), side)]
+    losers = crowded[count:][places.codes[crowded[count:]] == places.codes[crowded[:-count]]]
+    return np.delete(np.arange(table.num_rows), losers)
 
 
 def _mutual(pairs: Pairs, left: pa.Table, right: pa.Table, rivals: pa.Table, spec: Matching) -> Pairs:

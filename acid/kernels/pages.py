@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from acid.arrays import Ints, compiled, frozen, inlined
 from acid.kernels.tables import take
 
+MISCOUNTED = "it does not have the number of rows that its footer says"
 _WORTHWHILE = 0.6  # the largest share of a chunk's pages for which copying them pays
 _STOP, _TRUE, _FALSE, _I16, _I64, _BINARY, _STRUCT = 0, 1, 2, 4, 6, 8, 12  # Thrift's compact types
 _COMPRESSED_SIZE, _DATA_HEADER, _DATA_HEADER_V2, _VALUES = 3, 5, 8, 1  # fields of a PageHeader
@@ -36,10 +37,10 @@ def _varint(data: NDArray[np.uint8], at: int) -> tuple[int, int]:
 
 
 @compiled
-def _list_pages(chunk: NDArray[np.uint8], last_row: int, listed: Ints) -> int:
-    """Note the pages up to `last_row`: end, values (none for a dictionary) and encoding. Gives 0 if in doubt."""
+def _list_pages(chunk: NDArray[np.uint8], listed: Ints) -> int:
+    """Note each page's end, values (none for a dictionary) and encoding. Gives 0 if in doubt."""
     field, at, pages = np.zeros(_DEEPEST, np.int64), 0, 0
-    while last_row >= 0:
+    while at < len(chunk):
         depth, field[0], size, values, encoding = 0, 0, -1, 0, 0
         while depth >= 0:
             if not 0 <= at < len(chunk):
@@ -69,7 +70,7 @@ def _list_pages(chunk: NDArray[np.uint8], last_row: int, listed: Ints) -> int:
         if size < 0 or at > len(chunk) or pages == len(listed):
             return 0
         listed[pages, _END], listed[pages, _COUNT], listed[pages, _ENCODING] = at, values, encoding
-        pages, last_row = pages + 1, last_row - values
+        pages += 1
     return pages
 
 
@@ -127,12 +128,17 @@ class PagePicker:
         start = min(about.data_page_offset, about.dictionary_page_offset or about.data_page_offset)
         chunk = self._contents[start : start + about.total_compressed_size]
         listed = np.empty((about.num_values // 256 + 8, 3), np.int64)
-        pages = listed[: _list_pages(chunk, int(rows[-1]), listed)]
+        pages = listed[: _list_pages(chunk, listed)]
         if not len(pages):
             return None
+        if pages[:, _COUNT].sum() != about.num_values:  # a damaged count would shift every row after it
+            raise pa.ArrowInvalid(MISCOUNTED)
         picked, places = pa.allocate_buffer(len(chunk)), np.empty_like(rows)
         count = _pick(chunk, pages, frozen(rows), np.frombuffer(picked, np.uint8), places)
         if count > _WORTHWHILE * about.num_values:
             return None
         self._file.chunk = picked
-        return take(next(self._reader.iter_batches(count, [group], [column], use_threads=False)).column(0), places)
+        batch = next(self._reader.iter_batches(count, [group], [column], use_threads=False), None)
+        if batch is None or batch.num_rows != count:
+            raise pa.ArrowInvalid(MISCOUNTED)
+        return take(batch.column(0), places)

@@ -55,9 +55,8 @@ def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[
     tables = [empty(spec.fields[name] for name in spec.columns)]
     leaves = [leaf._replace(terms=leaf.terms + also) for leaf in leaves] if also else leaves
     if spec.limit is None:
-        for terms, run in groupby(
-            chain.from_iterable(_side_by_side(spec, leaves, sky)), key=lambda piece: piece.untested
-        ):
+        decoded = chain.from_iterable(_side_by_side(spec, leaves, sky))
+        for terms, run in groupby(decoded, key=lambda piece: piece.untested):
             tables.append(only(keep(concat([piece.table for piece in run]), terms), spec.columns))
         return concat(tables)
     pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf, sky))
@@ -170,9 +169,10 @@ def with_margin(table: pa.Table, spec: MarginReading, leaves: Sequence[Leaf], al
         return table
     rows = concat([piece for of_leaf in pieces for piece in of_leaf])
     source = np.repeat(np.arange(len(leaves)), [sum(map(len, of_leaf)) for of_leaf in pieces])
-    outside = np.flatnonzero(~ranges.contains(already, ints(evaluate(spec.index, rows).fill_null(-1))))
+    index = ints(evaluate(spec.index, rows).fill_null(-1))
+    outside = np.flatnonzero(~ranges.contains(already, index))
     rows, source = take(rows, outside), source[outside]
     # A margin that holds one row at a position holds all that are there, so the first to do so speaks for it.
-    places, first = index_rows([rows[name] for name in spec.position], rows.num_rows)
+    places, first = index_rows([pa.array(index[outside]), *(rows[name] for name in spec.position)], rows.num_rows)
     rows = take(rows, np.flatnonzero(source == source[first][places.codes]))
     return concat([table, only(keep(rows, spec.terms), spec.reading.columns)])

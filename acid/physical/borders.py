@@ -9,7 +9,7 @@ from acid.arrays import Ints, distinct
 from acid.catalog.sources import Margin, TiledSource
 from acid.physical.tiling import Scope
 from acid.sky import healpix, ranges
-from acid.sky.ranges import Ranges
+from acid.sky.ranges import NOWHERE, Ranges
 
 
 class Assignment:
@@ -39,11 +39,16 @@ class Assignment:
         return Assignment(np.setdiff1d(self._codes, other._codes, assume_unique=True), self._base)
 
 
+_NONE = Assignment(np.empty(0, np.int64), 0)
+
+
 @dataclass(frozen=True)
 class Borders:
     margin: Margin | None
     cached: Assignment  # of the margin's tiles
     neighbours: Assignment  # of the catalog's tiles whose rims are read
+    voids: Ranges  # nearby sky with no tile, where the margin of a partial copy still has rows
+    beside: Assignment  # of the voids
 
 
 def plan_borders(source: TiledSource, scope: Scope, own: Assignment, sky: Ranges, columns: Collection[str]) -> Borders:
@@ -53,20 +58,29 @@ def plan_borders(source: TiledSource, scope: Scope, own: Assignment, sky: Ranges
     """
     assert scope.halo is not None
     pieces, units = scope.pieces
-    margin, cached = None, Assignment(np.empty(0, np.int64), 0)
+    margin, cached = None, _NONE
     for candidate in source.margins() if scope.use_margins else ():
         if candidate.radius >= scope.halo and (not len(candidate.tiles.sky) or candidate.columns >= set(columns)):
             assigned = Assignment.of(pieces, units, candidate.tiles.sky)
             if _same_tiling(candidate.tiles.sky[assigned.tiles()], source.sky):
                 margin, cached = candidate, assigned
                 break
+    voids, beside = _voids(source, scope) if margin else (NOWHERE, _NONE)
     if margin:  # a margin need not have files for the empty sky around the catalog
         served = ranges.union(ranges.cut(pieces, source.sky)[0], ranges.cut(pieces, margin.tiles.sky)[0])
         pieces, piece, _ = ranges.cut(pieces, ranges.complement(served))
         units = units[piece]
-    around, piece = healpix.surroundings(pieces, scope.halo)
+    around, piece = healpix.surroundings(pieces, scope.reach)
     neighbours = Assignment.of(around, units[piece], source.sky).without(own).touching(source.sky, sky)
-    return Borders(margin, cached, neighbours)
+    return Borders(margin, cached, neighbours, voids, beside)
+
+
+def _voids(source: TiledSource, scope: Scope) -> tuple[Ranges, Assignment]:
+    pieces, units = scope.pieces
+    voids = ranges.intersection(healpix.widen(ranges.union(pieces), scope.reach), ranges.complement(source.sky))
+    around, void = healpix.surroundings(voids, scope.reach)
+    row, piece = ranges.overlaps(around, pieces)
+    return voids, Assignment.of(voids[void[row]], units[piece], voids)
 
 
 def _same_tiling(margin: Ranges, catalog: Ranges) -> bool:

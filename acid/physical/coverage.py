@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,6 +17,7 @@ from acid.sky.ranges import NOWHERE, SKY_END, WHOLE_SKY, Ranges
 from acid.sky.regions import Cone, Region, around_box
 
 _MOST_RANGES = 20_000  # finer outlines cost more to plan with than they save
+INDEX_SLACK = 1.0  # arcsec that a row may lie from where it is tiled, as when rounded to float32 after indexing
 _known: WeakKeyDictionary[Node, Ranges] = WeakKeyDictionary()
 
 
@@ -25,7 +27,12 @@ def coverage(node: Node) -> Ranges:
     return _known[node]
 
 
-def region_test(term: Expr, position: Position | None) -> tuple[Region, bool] | None:
+def is_rounded(source: TiledSource) -> bool:
+    """Whether the coordinates are coarse enough to have left the pixels that they were indexed in."""
+    return any(source.schema.field(name).type == pa.float32() for name in source.position or ())
+
+
+def _region_test(term: Expr, position: Position | None) -> tuple[Region, bool] | None:
     """The region that a term tests this position against, and whether it wants the inside."""
     inside = not is_call(term, "not")
     test = term if inside else term.args[0]
@@ -35,9 +42,9 @@ def region_test(term: Expr, position: Position | None) -> tuple[Region, bool] | 
     return None
 
 
-def always_passes(term: Expr, position: Position | None, tile: Ranges) -> bool:
+def always_passes(term: Expr, source: TiledSource, tile: Ranges) -> bool:
     """Whether a region term is true for the whole of a pixel."""
-    if (found := region_test(term, position)) is None:
+    if (found := _region_test(term, source.position)) is None or is_rounded(source):
         return False
     region, inside = found
     return ranges.covers(region.inner, *tile[0]) if inside else not len(ranges.overlaps(tile, region.outer)[0])
@@ -45,16 +52,7 @@ def always_passes(term: Expr, position: Position | None, tile: Ranges) -> bool:
 
 def _coverage(node: Node) -> Ranges:
     if isinstance(node, Scan):
-        source = node.source
-        if isinstance(source, TiledSource):
-            sky, bounds = source.sky, [*_regions(node.terms, source.position), *_lookups(node.terms, source)]
-        elif source.position:
-            sky, bounds = ranges.coarsen(source.sky, _MOST_RANGES), list(_regions(node.terms, source.position))
-        else:
-            return WHOLE_SKY
-        for bound in bounds:
-            sky = ranges.intersection(sky, ranges.coarsen(bound, _MOST_RANGES))
-        return sky
+        return _of_scan(node)
     if not isinstance(node, (*ROW_WISE, Pairing)):
         return WHOLE_SKY
     sky = coverage(node.inputs[0])
@@ -67,10 +65,23 @@ def _coverage(node: Node) -> Ranges:
     return sky
 
 
+def _of_scan(scan: Scan) -> Ranges:
+    source = scan.source
+    if not (source.position or isinstance(source, TiledSource)):
+        return WHOLE_SKY
+    bounds = [ranges.coarsen(bound, _MOST_RANGES) for bound in _regions(scan.terms, source.position)]
+    if not isinstance(source, TiledSource):
+        return reduce(ranges.intersection, bounds, ranges.coarsen(source.sky, _MOST_RANGES))
+    if is_rounded(source):
+        bounds = [healpix.widen(bound, INDEX_SLACK) for bound in bounds]
+    bounds += [ranges.coarsen(bound, _MOST_RANGES) for bound in _lookups(scan.terms, source)]
+    return reduce(ranges.intersection, bounds, source.sky)
+
+
 def _partners(node: Node) -> Iterator[tuple[Position, float]]:
     """Position columns besides the tiled ones, of partners or after a move, and how far away they can be."""
     while isinstance(node, Pairing | Filter):
-        if isinstance(node, Crossmatch):
+        if isinstance(node, Crossmatch) and node.how != "anti":  # whose names a later match may take
             yield node.right_position, reach(node) or 0.0
         node = node.inputs[0]
     if isinstance(node, Moved):
@@ -83,6 +94,7 @@ def _near(sky: Ranges, other: Ranges, radius: float) -> Ranges:
     apart = ranges.intersection(ranges.union(sky), ranges.complement(shared))
     if not len(apart):
         return sky
+    radius += INDEX_SLACK
     if len(other) > _MOST_RANGES:
         other = ranges.intersection(other, healpix.widen(apart, radius))
     return ranges.union(shared, ranges.intersection(apart, healpix.widen(ranges.union(other), radius)))
@@ -96,7 +108,7 @@ def _regions(terms: Sequence[Expr], position: Position | None) -> Iterator[Range
             for point, other in ((near.one, near.other), (near.other, near.one)):
                 if position and as_position(point) == position and (centre := as_centre(other)):
                     yield Cone(*centre, near.radius).outer
-        elif found := region_test(term, position):
+        elif found := _region_test(term, position):
             yield found[0].outer if found[1] else ranges.complement(found[0].inner)
 
 
@@ -124,5 +136,6 @@ def _interval(terms: Sequence[Expr], name: str) -> tuple[float, float]:
     low, high = -math.inf, math.inf
     for subject, sign, value in filter(None, map(comparison, terms)):
         if subject.name == name:
-            low, high = low if sign[0] == "<" else max(low, value), high if sign[0] == ">" else min(high, value)
+            low = low if sign[0] == "<" else max(low, value)
+            high = high if sign[0] == ">" else min(high, value)
     return low, high

@@ -15,6 +15,7 @@ from acid.sky.ranges import NOWHERE, Ranges
 
 _FILE_BYTES = 300_000  # opening a file takes as long as decoding this much
 _PAIR_BYTES = 100  # of working memory, besides the pair's columns
+_FEW_PARTNERS = 16
 _CROWDED_RADIUS = 8.0  # arcsec; below it, even a globular cluster gives a row only tens of partners
 
 
@@ -52,7 +53,8 @@ def _finest(source: TiledSource) -> int:
 
 
 def may_explode(match: Crossmatch) -> bool:
-    return (match.maxmatch is None or bool(match.terms)) and match.radius >= _CROWDED_RADIUS
+    many = match.maxmatch is None or match.maxmatch > _FEW_PARTNERS or bool(match.terms)
+    return many and match.radius >= _CROWDED_RADIUS
 
 
 def _weight(load: Load, partners: list[Floats | float]) -> Floats:
@@ -89,7 +91,7 @@ def _crowd(match: Crossmatch, sky: Ranges, index: Ints) -> Floats | float:
     places, rows = map(np.concatenate, zip(*samples, strict=True))
     before, bits = np.append(0, np.cumsum(rows)), ranges.shift(max(healpix.order_wider_than(match.radius), 0))
     start, stop = (np.searchsorted(places, ((index >> bits) + side) << bits) for side in (0, 1))
-    return np.maximum(before[stop] - before[start], 1)
+    return np.clip(before[stop] - before[start], 1, np.inf if match.terms else float(match.maxmatch or np.inf))
 
 
 def _even_parts(sample: Sample, row_weights: Floats, size: float) -> tuple[Ints, Floats]:

@@ -25,14 +25,12 @@ _CLIP_RANGES = 8
 _RIM_ORDER = 13  # thin enough for a rim, and every published HEALPix column goes that deep
 _PLACES_NAMED = 3
 _MANY_MARGINS = 12
-_INDEX_SLACK = 1.0  # arcsec; coordinates may have been rounded to float32 after they were indexed
 
 
 def _around(scope: Scope, unit: int) -> Ranges:
     """The sky that a unit wants rows from."""
-    pieces, units = scope.pieces
-    own = pieces[slice(*np.searchsorted(units, [unit, unit + 1]))]
-    return own if scope.halo is None else healpix.widen(ranges.union(own), scope.halo)
+    own = scope.pieces_of(unit)
+    return own if scope.halo is None else healpix.widen(ranges.union(own), scope.reach)
 
 
 def table_stage(scan: Scan, scope: Scope | None, resources: Resources) -> Stage:
@@ -104,7 +102,7 @@ class TileScan:
 
     def _terms(self, tile: int) -> tuple[Expr, ...]:
         pixel = self.source.sky[tile : tile + 1]
-        return tuple(term for term in self.scan.terms if not always_passes(term, self.source.position, pixel))
+        return tuple(term for term in self.scan.terms if not always_passes(term, self.source, pixel))
 
     def _leaves(self, unit: int) -> list[read.Leaf]:
         return [
@@ -115,9 +113,8 @@ class TileScan:
     @cached_property
     def _giants(self) -> set[int]:
         tiles = self.own.tiles()
-        return set(
-            tiles[self.source.gauge.rows(tiles) * estimates.row_bytes(self.scan) > self.resources.unit_bytes].tolist()
-        )
+        sizes = self.source.gauge.rows(tiles) * estimates.row_bytes(self.scan)
+        return set(tiles[sizes > self.resources.unit_bytes].tolist())
 
     def _clip(self, tile: int, unit: int) -> tuple[Expr, ...]:
         """The test that keeps a unit's share of a pixel that several units read."""
@@ -127,11 +124,8 @@ class TileScan:
         if self.scope.halo is None:
             shares = [(start, stop)]
         elif tile in self._giants:
-            shares = ranges.coarsen(
-                ranges.intersection(_around(self.scope, unit), self.source.sky[tile : tile + 1]),
-                _CLIP_RANGES,
-                _RIM_ORDER,
-            ).tolist()
+            wanted = ranges.intersection(_around(self.scope, unit), self.source.sky[tile : tile + 1])
+            shares = ranges.coarsen(wanted, _CLIP_RANGES, _RIM_ORDER).tolist()
         else:
             return ()
         index = self.index(self.scope.finest_cut if self.scope.halo is None else _RIM_ORDER)
@@ -149,10 +143,10 @@ class TileScan:
     def _window(self, unit: int) -> Ranges | None:
         """The sky that a row's stored HEALPix index must be in; None when the unit wants all of its pixels."""
         tiles = self.source.sky[self.own[unit]]
-        pieces = self.scope.pieces[0][slice(*np.searchsorted(self.scope.pieces[1], [unit, unit + 1]))]
+        pieces = self.scope.pieces_of(unit)
         if np.diff(ranges.intersection(pieces, tiles)).sum() == np.diff(tiles).sum():
             return None
-        return healpix.widen(ranges.union(pieces), (self.scope.halo or 0) + _INDEX_SLACK)
+        return healpix.widen(ranges.union(pieces), self.scope.reach)
 
     def _place(self, unit: int) -> str:
         pixels = [
@@ -163,9 +157,8 @@ class TileScan:
 
     def _with_neighbours(self, stage: Stage, neighbours: Assignment) -> Stage:
         """Each neighbouring file is read once more, for its rim, however many units want that."""
-        assert self.scope.halo is not None
         source, tiles = self.source, neighbours.tiles()
-        rim_order = min(healpix.order_wider_than(self.scope.halo), _RIM_ORDER)
+        rim_order = min(healpix.order_wider_than(self.scope.reach), _RIM_ORDER)
         per_task = max(1, int(self.resources.unit_bytes / 16 / (estimates.size(self.scan) / len(tiles) + 1)))
         index = self.index(rim_order)
 
@@ -187,23 +180,25 @@ class TileScan:
     def _with_margin(self, stage: Stage, borders: Borders) -> Stage:
         assert borders.margin and self.source.position
         tiles, sky = borders.margin.tiles, self.source.sky
-        finest = ranges.pixel_of(
-            0, int(np.diff(sky[np.append(self.own.tiles(), borders.neighbours.tiles())]).min(initial=4**MAX_ORDER))
-        )[0]
+        smallest = int(np.diff(sky).min(initial=4**MAX_ORDER))
+        finest, _ = ranges.pixel_of(0, smallest)
         spec = read.MarginReading(
             replace(self.reading, root=tiles.root), self.scan.terms, self.source.position, self.index(finest)
         )
         leaves = Each(lambda unit: [read.Leaf(tiles.path(tile)) for tile in self._outward(borders, unit).tolist()])
-        already = Each(lambda unit: ranges.union(sky[self.own[unit]], sky[borders.neighbours[unit]]))
-        return stage.then(f"margin_{self.source.name}", read.with_margin, spec, leaves, already)
+
+        def already(unit: int) -> Ranges:
+            return ranges.union(sky[self.own[unit]], sky[borders.neighbours[unit]], borders.voids[borders.beside[unit]])
+
+        return stage.then(f"margin_{self.source.name}", read.with_margin, spec, leaves, Each(already))
 
     def _outward(self, borders: Borders, unit: int) -> Ints:
         """A unit's margin tiles, less those that can only repeat rows of its own pixels."""
-        assert borders.margin and self.scope.halo is not None
+        assert borders.margin
         cached, own = borders.cached[unit], self.source.sky[self.own[unit]]
         if len(cached) < _MANY_MARGINS:
             return cached
-        around, tile = healpix.surroundings(borders.margin.tiles.sky[cached], self.scope.halo)
+        around, tile = healpix.surroundings(borders.margin.tiles.sky[cached], self.scope.reach)
         return cached[distinct(tile[ranges.overlaps(around, ranges.complement(own))[0]])]
 
     def notes(self) -> list[str]:

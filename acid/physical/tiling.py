@@ -12,7 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from acid.arrays import Ints
+from acid.arrays import Ints, distinct
+from acid.catalog.sources import TiledSource
+from acid.physical.coverage import INDEX_SLACK, is_rounded
 from acid.physical.loads import Load, weigh
 from acid.physical.stage import Resources
 from acid.sky import ranges
@@ -38,6 +40,11 @@ class Scope:
     def units(self) -> int:
         return len(self.cuts) - 1
 
+    @property
+    def reach(self) -> float:
+        """How far outside a run the rows that it wants may be tiled."""
+        return (self.halo or 0.0) + INDEX_SLACK
+
     @cached_property
     def runs(self) -> Ranges:
         return np.column_stack([self.cuts[:-1], self.cuts[1:]])
@@ -47,6 +54,10 @@ class Scope:
         """`sky` cut by the units, and the unit of each piece."""
         pieces, _, units = ranges.cut(self.sky, self.runs)
         return pieces, units
+
+    def pieces_of(self, unit: int) -> Ranges:
+        pieces, units = self.pieces
+        return pieces[slice(*np.searchsorted(units, [unit, unit + 1]))]
 
     @cached_property
     def finest_cut(self) -> int:
@@ -81,4 +92,13 @@ def plan_cuts(loads: Sequence[Load], resources: Resources, *, eager: bool) -> In
             cuts.append(edge)
             held = 0.0
         held += weight
-    return np.array([*cuts, SKY_END])
+    bits = ranges.shift(min(map(_finest_cut, loads)))
+    return distinct(np.array([*cuts, SKY_END]) >> bits << bits)
+
+
+def _finest_cut(load: Load) -> int:
+    """Finer than its HEALPix column, a pixel is shared out by position, which rounded rows may have outside it."""
+    source = load.scan.source
+    if isinstance(source, TiledSource) and source.healpix and is_rounded(source):
+        return source.healpix.order
+    return ranges.MAX_ORDER
