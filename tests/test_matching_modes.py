@@ -263,3 +263,9 @@ def test_a_sample_is_repeatable_in_any_tiling(db, sky, tmp_path):
     assert 900 < len(first) < 1100
     assert 190 < len(first & second) < 310
     assert (len(ids(tiled, 0, 1)), len(ids(tiled, 1, 1))) == (0, 4000)
+
+
+def test_a_moved_row_does_not_meet_itself_in_a_margin(put):
+    a = put("a", points([45.0, 45.0], [0.001, -0.01], pmra=[0.0, 0.0], pmdec=[-9000.0, 0.0]))
+    first = a.at_epoch(2001, epoch=2000).sort("id").limit(1)
+    assert pairs(first.crossmatch(a, radius=35 * ARCSEC, exclude_self=True, suffix="_b")) == [(0, 1)]

@@ -11,6 +11,8 @@ from acid.physical.tiling import Scope
 from acid.sky import healpix, ranges
 from acid.sky.ranges import NOWHERE, Ranges
 
+_OUTLINE_RANGES = 64
+
 
 class Assignment:
     """The tiles of each unit."""
@@ -77,7 +79,8 @@ def plan_borders(source: TiledSource, scope: Scope, own: Assignment, sky: Ranges
 
 def _voids(source: TiledSource, scope: Scope) -> tuple[Ranges, Assignment]:
     pieces, units = scope.pieces
-    voids = ranges.intersection(healpix.widen(ranges.union(pieces), scope.reach), ranges.complement(source.sky))
+    nearby = healpix.widen(ranges.coarsen(ranges.union(pieces), _OUTLINE_RANGES), scope.reach)
+    voids = ranges.intersection(nearby, ranges.complement(source.sky))
     around, void = healpix.surroundings(voids, scope.reach)
     row, piece = ranges.overlaps(around, pieces)
     return voids, Assignment.of(voids[void[row]], units[piece], voids)
