@@ -3,9 +3,8 @@ site_description: SQL and fluent crossmatches over HATS sky catalogs, on Dask
 use_directory_urls: false  # so that the built pages open from a disk, with no server
 
 theme:
-  name: material
-  font: false  # no page asks another site for anything
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  name: readthedocs
+  highlightjs: false  # it comes from another site; Pygments colours the code instead
 
 nav:
   - Home: index.md
@@ -47,9 +46,13 @@ validation:
   unrecognized_links: warn
 
 markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
   - pymdownx.superfences
   - toc:
       permalink: true
+
+extra_css: [tables.css]
 
 plugins:
   - search
