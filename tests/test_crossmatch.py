@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from mocpy import MOC
 
 import acid
+from acid.arrays import frozen
 from acid.kernels import match
+from acid.kernels.grid import Grid
 from tests.skies import brute_force, distances, points, scattered, shrink, whole_sky, write_catalog
 
 
@@ -363,3 +365,12 @@ def test_a_page_that_miscounts_its_rows_is_an_error(long_file):
     for query in (catalog.select("id"), catalog.where(f"ra = {last!r}").select("id")):
         with pytest.raises(acid.ExecutionError, match="number of rows"):
             query.execute()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows_along_a_line_spread_over_the_grid(axis):
+    line = np.zeros((2, 20_000))
+    line[axis] = np.linspace(0, 40, 20_000)
+    grid = Grid(*map(frozen, line), 0.1, 1)
+    assert (grid._heads >= 0).sum() > 5000
+    assert sum(len(rows) for rows, _, _ in grid.pairs(*map(frozen, line), room=0)) == 20_000

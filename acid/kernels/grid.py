@@ -151,15 +151,26 @@ def _probe(
     return first, found
 
 
-def _area(ra: Floats, dec: Floats) -> float:
-    """Roughly the square degrees that the rows span."""
+def _extent(ra: Floats, dec: Floats) -> tuple[float, float, float]:
+    """Roughly the degrees of RA and of Dec that the rows span, and the square degrees."""
     step = max(1, len(ra) // _SAMPLE)
     ra, dec = ra[::step], dec[::step]
     valid = np.isfinite(ra) & (np.abs(dec) <= 90)
     if not valid.any():
-        return 0.0
+        return 0.0, 0.0, 0.0
     across = min(np.ptp(ra[valid] % 360), np.ptp((ra[valid] + 180) % 360))
-    return float(across * np.ptp(np.sin(np.radians(dec[valid]))) / _RADIAN)
+    area = across * np.ptp(np.sin(np.radians(dec[valid]))) / _RADIAN
+    return float(across), float(np.ptp(dec[valid])), float(area)
+
+
+def _shape(bits: int, columns: float, strips: float) -> tuple[int, int]:
+    """A square table, unless the rows lie along a line and would use only a sliver of it.
+
+    A side has at least four slots, since a circle touches up to three strips.
+    """
+    wide, tall = (int(cells).bit_length() + 2 for cells in (columns, strips))
+    height = min(max(bits // 2, bits - wide), tall)
+    return 1 << height, 1 << bits - height
 
 
 class Grid:
@@ -169,9 +180,10 @@ class Grid:
         bits = max(8, max(2 * len(ra), min(16 * len(ra), probes)).bit_length() - 1)
         self._links = np.empty(len(ra), np.int32)
         narrowest = max(2 * radius / 3600, _SMALLEST_CELL)
-        self._cell = max(math.sqrt(_area(ra, dec) / 2**bits), narrowest)
+        across, along, area = _extent(ra, dec)
+        self._cell = max(math.sqrt(area / 2**bits), narrowest)
         while True:
-            self._heads = np.full((1 << bits // 2, 1 << (bits + 1) // 2), -1, np.int32)
+            self._heads = np.full(_shape(bits, across / self._cell, along / self._cell), -1, np.int32)
             crowd = _fill(ra, dec, self._cell, self._heads, self._links)
             if crowd <= _CROWDED or self._cell == narrowest:
                 break
