@@ -68,6 +68,13 @@ def test_a_filter_on_a_user_function_runs_in_processes_too(db):
     assert through(db.open("stars"), pids).where(f"out <> {os.getpid()}").count() == clusters.ROWS
 
 
+def test_a_unit_larger_than_one_of_dasks_shards_comes_back_from_a_process(db):
+    big = db.open(pa.table({"n": [9_000_000]})).map_partitions(
+        lambda t: {"x": np.arange(t["n"][0].as_py())}, schema={"x": "i8"}
+    )
+    assert np.array_equal(big.to_arrow()["x"], np.arange(9_000_000))
+
+
 def test_an_open_stream_survives_the_change_to_processes(db, sky):
     reader = match(db).stream()
     first = reader.read_next_batch()

@@ -86,19 +86,23 @@ class Lowering:
         sky = coverage(node)
         return Scope(plan_cuts(list(self._loads(node, sky)), self.resources, eager=eager), sky)
 
-    def _loads(self, node: Node, sky: Ranges, matches: tuple[nodes.Crossmatch, ...] = ()) -> Iterator[Load]:
-        """The scans that are cut into the same units."""
+    def _loads(self, node: Node, sky: Ranges) -> Iterator[Load]:
+        """The scans that are cut into the same units, the anchor's first."""
         if isinstance(node, nodes.Scan):
-            yield Load(node, sky, matches)
+            yield Load(node, sky)
             return
+        left = self._loads(node.inputs[0], sky)
         if isinstance(node, nodes.Crossmatch):
-            yield from self._loads(node.left, sky, (node, *matches))
+            own = next(left)
+            yield replace(own, matches=(*own.matches, node))
+            yield from (*left, *self._loads(node.right, sky))
+        elif not isinstance(node, nodes.Join):
+            yield from left
+        elif node.within is not None or (is_tiled(node.right) and not self._is_small(node.right)):
+            right = self._loads(node.right, coverage(node.right) if node.within is None else sky)
+            yield from (*left, *(right if node.nest is not None else _joined_with(node.left, node, right)))
         else:
-            yield from self._loads(node.inputs[0], sky, matches)
-        if isinstance(node, nodes.Pairing) and reach(node) is not None:
-            yield from self._loads(node.right, sky)
-        elif isinstance(node, nodes.Join) and is_tiled(node.right) and not self._is_small(node.right):
-            yield from self._loads(node.right, coverage(node.right))
+            yield from _joined_with(node.right, node, left)
 
     def _is_small(self, node: Node) -> bool:
         return estimates.size(node) <= self.resources.unit_bytes / 8
@@ -271,6 +275,16 @@ class Lowering:
                 rows.then("limit", tables.window_of, 0, node.stop), "gather", "The input of this limit"
             )
         return rows.then("limit", tables.window_of, node.offset, node.count)
+
+
+def _joined_with(side: Node, join: nodes.Join, loads: Iterator[Load]) -> Iterator[Load]:
+    """Each row of the first load will carry a copy of the columns that `side` gives the join."""
+    own, copied = (
+        next(loads),
+        nodes.Project(side, {name: side.column(name) for name in side.schema if name in join.schema}),
+    )
+    yield replace(own, joined_bytes=own.joined_bytes + estimates.row_bytes(copied))
+    yield from loads
 
 
 def _first_scan(node: Node) -> nodes.Scan:

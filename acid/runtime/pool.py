@@ -69,6 +69,8 @@ def _modules() -> dict[str, object]:
 def _environment(settings: Settings) -> dict[str, str]:
     """Libraries read these once, as they load."""
     variables = dict.fromkeys(_THREAD_VARIABLES, str(settings.threads or 1))
+    # Dask cuts a large result into shards, and does not join them again for a client in the scheduler's process.
+    variables["DASK_DISTRIBUTED__COMM__SHARD"] = "1TiB"
     if tuning := settings.workers_jemalloc_conf:
         variables |= dict.fromkeys(["_RJEM_MALLOC_CONF", "JE_ARROW_MALLOC_CONF"], tuning)  # of Polars and Arrow
         if "jemalloc" in pa.supported_memory_backends():

@@ -131,7 +131,7 @@ def one_job(survey: str, gb: str, name: str) -> None:
     def watch() -> None:
         while True:
             with suppress(psutil.Error):
-                for process in (client, *client.children(recursive=True)):
+                for process in (client, *(worker for parent in client.children() for worker in parent.children())):
                     peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
             time.sleep(0.05)
 
