@@ -161,6 +161,12 @@ def test_regions_select_moved_stars(db, put, movers):
         assert moved.in_region(moc).to_arrow()["id"].to_pylist() == [row]
 
 
+def test_moved_stars_carry_their_new_epoch(db, movers):
+    once = db.open(movers[0], ra="ra", dec="dec").at_epoch(2000, epoch="ref_epoch")
+    assert set(once.to_arrow()["ref_epoch"].to_pylist()) == {2000}
+    assert once.at_epoch(2000, epoch="ref_epoch").to_pylist() == once.to_pylist()
+
+
 def test_a_motion_past_the_bound_is_an_error_not_a_miss(db, movers):
     stars = db.open(movers[0], ra="ra", dec="dec")
     with pytest.raises(acid.ExecutionError, match="max_shift"):

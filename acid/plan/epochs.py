@@ -5,7 +5,7 @@ from dataclasses import replace
 from acid.catalog.sources import HEALPIX_29, Position
 from acid.errors import ValidationError
 from acid.plan import functions, types, verbs
-from acid.plan.expr import Expr, Literal, literal
+from acid.plan.expr import Column, Expr, Literal, literal
 from acid.plan.nodes import Moved
 from acid.plan.relation import Relation, internal_name
 from acid.sky.ranges import MAX_ORDER
@@ -31,9 +31,10 @@ def at_epoch(rows: Relation, target: float, epoch: Expr, pmra: Expr, pmdec: Expr
     items = {
         name: functions.field(rows.node.column(both), part) for name, part in zip(names, names._fields, strict=True)
     }
+    stamp = {epoch.name: literal(target)} if isinstance(epoch, Column) else {}  # or a later move would start from it
     if HEALPIX_29 in rows.node.schema:
         items[HEALPIX_29] = functions.call("healpix", literal(MAX_ORDER), *items.values())
-    rows = verbs.with_columns(replace(rows, position=None), items, shown=False)
+    rows = verbs.with_columns(replace(rows, position=None), items | stamp, shown=False)
     return rows.then(Moved(rows.node, names, max_shift), position=names)
 
 
