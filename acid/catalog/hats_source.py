@@ -12,17 +12,13 @@ from hats.io import file_io, paths
 from upath import UPath
 
 from acid.catalog import index_catalog, locations, storage
-from acid.catalog.hats_files import PROPERTIES, HatsFiles, NotHats, has_rows, reading
+from acid.catalog.hats_files import HatsFiles, NotHats, has_rows, reading
 from acid.catalog.sources import HEALPIX_29, HealpixColumn, Margin, Position, TiledSource
 from acid.errors import RegistryError, match_name, suggest
 from acid.sky import ranges
 from acid.sky.ranges import MAX_ORDER, Ranges
 
 _USUAL_TILE_ROWS = 500_000
-
-
-def is_hats(path: UPath) -> bool:
-    return any((path / name).is_file() for name in PROPERTIES)
 
 
 class HatsSource(TiledSource):
@@ -179,7 +175,7 @@ class HatsSource(TiledSource):
             raise RegistryError(f"{locations.printable(files.root)} is not a margin cache.")
         tiles = files.tiles(properties.npix_suffix)
         columns = frozenset(files.schema(tiles).names if len(tiles.sky) else ())
-        return Margin(files.root.name, properties.margin_threshold, tiles, columns, properties.total_rows or 0)
+        return Margin(files.root.name, properties.margin_threshold, tiles, columns)
 
     def _owns(self, directory: str, margin: TableProperties) -> bool:
         """Whether a sibling directory is this catalog's margin, and not older than the catalog."""

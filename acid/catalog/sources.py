@@ -55,7 +55,6 @@ class Margin:
     radius: float  # arcsec
     tiles: Tiles
     columns: frozenset[str]
-    rows: int
 
 
 class Source(ABC):

@@ -20,14 +20,7 @@ def is_target_list(given: object) -> bool:
     return frames.is_frame(given) or frames.is_lsdb(given) or isinstance(given, Mapping | SkyCoord)
 
 
-def open_targets(
-    given: Any,
-    *,
-    ra: str | None,
-    dec: str | None,
-    name: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> TableSource:
+def open_targets(given: Any, *, ra: str | None, dec: str | None, name: str | None = None) -> TableSource:
     """The rows as they are now, with `ra` and `dec` in degrees. Given neither, they have no position."""
     if isinstance(given, SkyCoord):
         place, ra, dec = given.icrs.spherical.ravel(), ra or "ra", dec or "dec"
@@ -39,7 +32,7 @@ def open_targets(
             wanted = Position(about.ra_column, about.dec_column)
         name, rows = name or given.name, Rows(frames.to_table(given.compute().reset_index(drop=True)), given.name)
     elif isinstance(given, locations.PLACES):
-        path = locations.locate(given, storage_options)
+        path = locations.locate(given)
         name, rows = name or formats.name_of(str(path)).stem, formats.read(path, wanted)
     else:
         name, rows = name or "table", Rows(_snapshot(frames.to_table(given)), "the table")
