@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acid.catalog import storage
+from acid.catalog import locations
 from acid.catalog.hats_source import HatsSource
 from acid.plan.nodes import Project, Scan, spine
 from acid.sky.ranges import MAX_ORDER
@@ -35,7 +35,7 @@ def describe(catalog: Catalog) -> dict[str, Any]:
     return {
         "name": source.name,
         "alias": rows.alias,
-        "path": storage.printable(tiled.path) if tiled else None,
+        "path": locations.printable(tiled.path) if tiled else None,
         "rows": (tiled.count() if tiled else source.rows) if whole else None,
         "partitions": len(tiled.sky) if tiled else None,
         "columns": {field.name: str(field.type) for field in rows.schema},

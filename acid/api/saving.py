@@ -14,7 +14,7 @@ from astropy import units
 
 import acid
 from acid.api import angles
-from acid.catalog import formats, hats_writer, locations, storage
+from acid.catalog import formats, hats_writer, locations
 from acid.catalog.hats_files import PARTITION_COLUMNS
 from acid.catalog.hats_source import HatsSource
 from acid.catalog.hats_writer import TableWriter
@@ -115,7 +115,7 @@ def build_margin(
     source = connection._names.registry.find(catalog_path)
     if not (isinstance(source, HatsSource) and source.position):
         raise ValidationError(f"{source.name!r} is not a HATS catalog with positions, so it cannot have a margin.")
-    home = Path(source.path.path).resolve() if storage.is_local(source.path) else None
+    home = Path(source.path.path).resolve() if locations.is_local(source.path) else None
     collection = home if home and hats_writer.collection_at(home) else None
     primary = source.tiles.root.name
     if output is not None:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from acid.arrays import Floats, Ints, floats, ints
-from acid.catalog import storage
+from acid.catalog import locations, storage
 from acid.sky import healpix, ranges
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Gauge:
 
     def rows(self, tiles: Ints, *, thorough: bool = False) -> Floats:
         """By file size for a few local tiles, or if `thorough` for any number; else all alike."""
-        measurable = storage.is_local(self._tiles.root) and (thorough or len(tiles) <= TILES_GAUGED)
+        measurable = locations.is_local(self._tiles.root) and (thorough or len(tiles) <= TILES_GAUGED)
         if not (measurable and self.typical):
             return np.full(len(tiles), self._source.rows / max(len(self._tiles.sky), 1))
         sizes = [storage.local_size(self._tiles.root, self._tiles.path(tile)) for tile in tiles.tolist()]

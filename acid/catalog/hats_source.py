@@ -124,7 +124,7 @@ class HatsSource(TiledSource):
         """From the point map, or else the pixels."""
         point_map = paths.get_point_map_file_pointer(self.tiles.root)
         with reading(point_map), tempfile.TemporaryDirectory(prefix="acid-") as directory:
-            if not storage.is_local(point_map):
+            if not locations.is_local(point_map):
                 copy = Path(directory, point_map.name)
                 with suppress(FileNotFoundError, PermissionError):  # S3 may refuse to say that a file is missing
                     copy.write_bytes(storage.read_bytes(point_map))
@@ -142,7 +142,7 @@ class HatsSource(TiledSource):
             files, margin = known.get(path, (None, None))
             try:
                 # A remote margin that was missing is not asked for at every query.
-                if not (files.is_current() if files else path in known and not storage.is_local(path)):
+                if not (files.is_current() if files else path in known and not locations.is_local(path)):
                     files = HatsFiles(path)
                     margin = self._margin(files)
             except RegistryError as error:  # a cache is only a fast path, and partial copies often lack it
@@ -161,7 +161,7 @@ class HatsSource(TiledSource):
         if self._remote_siblings is None and self.path.protocol not in locations.HTTP:
             with suppress(OSError):
                 names = storage.names_in(self.path.parent)
-            self._remote_siblings = None if storage.is_local(self.path) else names
+            self._remote_siblings = None if locations.is_local(self.path) else names
         alike = [name for name in names if name != self.name and (name.startswith(self.name) or "margin" in name)]
         return [self.path.parent / name for name in alike]
 

@@ -6,7 +6,7 @@ import numpy as np
 from mocpy import MOC
 from upath import UPath
 
-from acid.catalog import storage
+from acid.catalog import locations, storage
 from acid.errors import RegistryError
 from acid.sky import ranges
 from acid.sky.regions import Moc
@@ -21,7 +21,7 @@ def from_mocpy(name: str, moc: MOC) -> Moc:
 def is_moc_file(path: UPath) -> bool:
     """As against a catalog's directory."""
     return path.suffix.lower() in (".fits", ".fit", ".moc", *_TEXT_FORMATS) or (
-        storage.is_local(path) and path.is_file()
+        locations.is_local(path) and path.is_file()
     )
 
 
@@ -31,5 +31,5 @@ def from_file(name: str, path: UPath) -> Moc:
         data, form = storage.read_bytes(path), _TEXT_FORMATS.get(path.suffix.lower())
         moc = MOC.from_string(data.decode("utf-8-sig"), format=form) if form else MOC.from_fits(io.BytesIO(data))
     except (OSError, ValueError) as error:
-        raise RegistryError(f"Cannot read {storage.printable(path)} as a MOC: {error}") from None
+        raise RegistryError(f"Cannot read {locations.printable(path)} as a MOC: {error}") from None
     return from_mocpy(name, moc)

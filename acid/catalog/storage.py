@@ -11,9 +11,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from acid.catalog import remote
-from acid.catalog.locations import SSH
-from acid.catalog.locations import is_local as is_local
-from acid.catalog.locations import printable as printable
+from acid.catalog.locations import SSH, is_local
 
 T = TypeVar("T")
 R = TypeVar("R")

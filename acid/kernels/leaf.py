@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from acid.arrays import Ints
-from acid.catalog import storage
+from acid.catalog import locations, storage
 from acid.catalog.sources import ROW_ID
 from acid.errors import ExecutionError
 from acid.kernels.footers import open_reader
@@ -33,7 +33,7 @@ def naming(root: UPath, path: str) -> Iterator[None]:
         hint = "The catalog is incomplete or damaged. Copy that file again."
         if isinstance(error, ConnectionError | PermissionError):
             hint = "Check your access to it, and for a remote catalog the storage_options."
-        raise ExecutionError(f"Cannot read {storage.printable(root, path)}: {reason}", hint) from None
+        raise ExecutionError(f"Cannot read {locations.printable(root, path)}: {reason}", hint) from None
 
 
 class LeafFile:
@@ -71,7 +71,7 @@ class LeafFile:
         """Some rows of a group, ascending."""
         columns = {field.name: self._ids(group, rows) for field in fields if field.name == ROW_ID}
         with naming(*self._where):
-            if storage.is_local(self._where[0]) and _skips_pages(rows):
+            if locations.is_local(self._where[0]) and _skips_pages(rows):
                 pages = PagePicker(self._mapped(), self.metadata)
                 for name in (field.name for field in fields):
                     if (index := self._flat(name)) is not None and (values := pages.read(group, index, rows)):

@@ -14,7 +14,7 @@ import pyarrow as pa
 from upath import UPath
 
 import acid
-from acid.catalog import storage
+from acid.catalog import locations
 from acid.errors import ExecutionError
 
 _LARGE = 1000  # items
@@ -38,7 +38,7 @@ class Packing:
                     self._large[id(value)] = value, cloudpickle.dumps(value)
                 parts.append(self._large[id(value)][1])
                 return len(parts) - 1
-            if isinstance(value, Path) or (isinstance(value, UPath) and storage.is_local(value)):
+            if isinstance(value, Path) or (isinstance(value, UPath) and locations.is_local(value)):
                 directories.add(value.path if isinstance(value, UPath) else str(value))
             return None
 

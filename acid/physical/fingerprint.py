@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 from upath import UPath
 
-from acid.catalog import remote, storage
+from acid.catalog import locations, remote, storage
 from acid.catalog.sources import TableSource, TiledSource
 from acid.physical.coverage import coverage
 from acid.physical.estimates import tiles_under
@@ -37,7 +37,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     """Bytes that differ if the value does, and are the same in another process if it does not."""
     yield type(value).__name__.encode()
     if isinstance(value, TiledSource):
-        yield from _pieces((storage.printable(value.tiles.root), value.sky.tobytes(), value.schema, value.position))
+        yield from _pieces((locations.printable(value.tiles.root), value.sky.tobytes(), value.schema, value.position))
     elif isinstance(value, TableSource):
         yield from _pieces((value.table, value.position))
     elif isinstance(value, pa.Table):
@@ -77,7 +77,7 @@ def _version(root: UPath, path: str) -> Any:
     """Of a pixel's files. Where it cannot be told, it is one that never comes again."""
     try:
         files = [root / name for name in storage.files_of(root, path)]
-        if storage.is_local(root):
+        if locations.is_local(root):
             return [(about.st_size, about.st_mtime_ns, about.st_ctime_ns) for about in (os.stat(f.path) for f in files)]
         found = [remote.attempt(file, methodcaller("info", file.path)) for file in files]
     except OSError:  # for the task that reads it to report

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from acid.arrays import Ints, distinct, spread
-from acid.catalog import storage
+from acid.catalog import locations
 from acid.catalog.sources import ROW_ID, TableSource, TiledSource
 from acid.kernels import evaluate, read, tables
 from acid.physical import estimates
@@ -221,5 +221,5 @@ class TileScan:
         return [
             *notes,
             f"borders: the rims of {rims:,} neighbouring pixels, each read once more; {why}",
-            f"to build one: acid hats build-margin {storage.printable(source.path)} --radius {self.scope.halo:g}",
+            f"to build one: acid hats build-margin {locations.printable(source.path)} --radius {self.scope.halo:g}",
         ]

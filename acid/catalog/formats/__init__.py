@@ -56,7 +56,7 @@ def name_of(location: str) -> FileName:
 
 def read(path: UPath, position: Position | None) -> Rows:
     """`position` helps to find the table in a file that holds more. A name with no known suffix is read as text."""
-    origin, name = storage.printable(path), name_of(str(path))
+    origin, name = locations.printable(path), name_of(str(path))
     if name.format == "workbook":
         raise RegistryError(f"{origin} is a spreadsheet workbook.", "Save the sheet as CSV, and open that.")
     try:
