@@ -15,7 +15,9 @@ import pytest
 from astropy.io import fits, votable
 from astropy.table import Table
 
-from acid.api.export import export, to_dask, to_lsdb, write_delimited
+from acid.api.export import export
+from acid.api.handover import to_dask, to_lsdb
+from acid.api.text_files import write_delimited
 from acid.catalog.targets import open_targets
 from acid.errors import ExecutionError, OutputError, ValidationError
 from tests.skies import brute_force, points, scattered, whole_sky, write_catalog

@@ -1,4 +1,4 @@
-"""A query's rows as one file, a Dask DataFrame or an LSDB catalog."""
+"""A query's rows as one file, in any of the table formats."""
 
 from __future__ import annotations
 
@@ -7,27 +7,18 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec.compression import compr
 
 from acid.api import astronomical_files, convert, text_files
-from acid.api.text_files import write_delimited
 from acid.catalog import formats
-from acid.errors import ConfigError, OutputError, ValidationError
+from acid.errors import OutputError
 from acid.plan import types
-from acid.plan.stored import with_position
-
-if TYPE_CHECKING:
-    from acid.api.query import Query
-
-__all__ = ["FORMATS", "export", "to_dask", "to_lsdb", "write_delimited"]
 
 Pieces: TypeAlias = Iterable[pa.Table]
 _ROW_GROUP_BYTES = 32 << 20
@@ -73,8 +64,8 @@ class _Format(NamedTuple):
 FORMATS = {
     "parquet": _Format(_write_parquet),
     "arrow": _Format(_write_arrow),
-    "csv": _Format(partial(write_delimited, delimiter=","), _is_scalar),
-    "tsv": _Format(partial(write_delimited, delimiter="\t"), _is_scalar),
+    "csv": _Format(partial(text_files.write_delimited, delimiter=","), _is_scalar),
+    "tsv": _Format(partial(text_files.write_delimited, delimiter="\t"), _is_scalar),
     "ecsv": _Format(text_files.write_ecsv, lambda kind: _is_scalar(kind) or _is_list_of(kind, types.is_text)),
     "fits": _Format(astronomical_files.write_fits, lambda kind: _is_scalar(kind) or _is_list_of(kind, types.is_text)),
     "votable": _Format(astronomical_files.write_votable, lambda kind: _is_scalar(kind) or _is_list_of(kind)),
@@ -135,32 +126,3 @@ def _compressed(file: BinaryIO, compression: str | None) -> Any:
     if compression in ("gzip", "zstd"):
         return pa.CompressedOutputStream(file, compression)
     return compr[compression](file, mode="wb") if compression else file
-
-
-def to_dask(query: Query) -> Any:
-    """A Dask DataFrame with a partition for each work unit."""
-    from acid.runtime.frames import data_frame  # dask.dataframe takes a while to import
-
-    schema = query.relation.schema
-    to_frame = partial(convert.to_partition, schema=schema)
-    return data_frame(query.connection._engine, query.plan(), to_frame, to_frame(schema.empty_table()))
-
-
-def to_lsdb(query: Query) -> Any:
-    """An LSDB catalog of the rows, in memory, with the coordinates even if they were not selected."""
-    try:
-        import lsdb
-    except ImportError:
-        raise ConfigError("to_lsdb needs LSDB.", "Install it with: pip install 'acid-dask[lsdb]'") from None
-
-    query.relation.coordinates("to_lsdb")
-    rows = with_position(query.relation)
-    position = [column.name for column in rows.coordinates("to_lsdb")]
-    table = replace(query, relation=rows).execute().to_arrow()
-    if any(pc.any(pc.is_null(table[name], nan_is_null=True)).as_py() for name in position):
-        raise ValidationError(
-            "LSDB cannot hold rows without a position.", f"Leave them out first: .where('\"{position[1]}\" >= -90')."
-        )
-    frame = convert.to_nested_pandas(table)
-    margin = {} if len(frame) else {"margin_threshold": None}  # LSDB fails to build one round no rows
-    return lsdb.from_dataframe(frame, ra_column=position[0], dec_column=position[1], catalog_name=rows.alias, **margin)

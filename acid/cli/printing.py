@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from acid.api import display, html
 from acid.api.catalog import Catalog
-from acid.api.export import write_delimited
+from acid.api.text_files import write_delimited
 
 _TERMINAL_ROWS = 200
 
