@@ -4,7 +4,7 @@ import lsdb
 import pytest
 from hats.io.validation import is_valid_catalog
 
-from acid.api.saving import build_margin
+from acid.api.margins import build_margin
 from acid.errors import OutputError, RegistryError, ValidationError
 from tests import skies
 from tests.saved import assert_margin_is_whole, awkward_sky, leaves

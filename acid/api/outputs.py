@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from acid.api import export, handover, saving
+from acid.api.destination import DEFAULT_MARGIN, Destination
 from acid.api.query import Progress, Query
 from acid.api.result import Result
 from acid.plan.verbs import row_count
@@ -86,7 +87,7 @@ class Outputs(ABC):
         *,
         name: str | None = None,
         overwrite: bool = False,
-        margin: Quantity | None = saving.DEFAULT_MARGIN,
+        margin: Quantity | None = DEFAULT_MARGIN,
         progress: Progress = None,
     ) -> Catalog:
         """Write the rows as a HATS collection with a margin cache, and open it under `name`.
@@ -94,7 +95,7 @@ class Outputs(ABC):
         The name defaults to the last part of the path. `overwrite` replaces a HATS catalog, even the
         query's own input, and only once the new one is whole. An interrupted save resumes when run again.
         """
-        return saving.save(self._query(), saving.Destination.of(path, name, overwrite, margin), progress)
+        return saving.save(self._query(), Destination.of(path, name, overwrite, margin), progress)
 
     def explain(self) -> str:
         """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Reads no rows."""

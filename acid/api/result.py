@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from acid.api import convert, display, export, held_rows, html, saving
+from acid.api.destination import DEFAULT_MARGIN, Destination
 from acid.errors import ValidationError, match_name, suggest
 from acid.plan.verbs import row_count
 
@@ -86,11 +87,11 @@ class Result:
         *,
         name: str | None = None,
         overwrite: bool = False,
-        margin: Quantity | None = saving.DEFAULT_MARGIN,
+        margin: Quantity | None = DEFAULT_MARGIN,
         progress: Progress = None,
     ) -> Catalog:
         """Write these rows as a HATS collection, as `Catalog.save` does."""
-        destination = saving.Destination.of(path, name, overwrite, margin)
+        destination = Destination.of(path, name, overwrite, margin)
         return saving.save(self._positioned(progress), destination, progress)
 
     def export(self, path: str | PathLike[str], *, format: str | None = None) -> Path:

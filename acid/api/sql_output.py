@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from acid.api import display, export, saving, spill
+from acid.api.destination import Destination
 from acid.api.query import Progress, Query
 from acid.api.result import Result
 from acid.catalog import formats
@@ -27,7 +28,7 @@ def write(query: Query, output: Any, overwrite: bool, progress: Progress) -> Res
     """A name that ends like a table file's is exported, and any other saved as a catalog."""
     if isinstance(output, str | os.PathLike) and formats.name_of(os.fspath(output)).format:
         return _exported(query, output, progress)
-    destination = saving.Destination.of(output, overwrite=overwrite)
+    destination = Destination.of(output, overwrite=overwrite)
     rows = query.relation
     if rows.row_number or _is_ordered(rows.node):  # a catalog would lose the order, and such rows are few
         placed = replace(query, relation=with_position(rows)).execute(progress)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from astropy import units
 
-from acid.api import saving
+from acid.api import margins
 from acid.api.catalog import Catalog
 from acid.api.connection import Connection
 from acid.cli import demo, printing
@@ -89,7 +89,7 @@ def _fact(value: object) -> str:
 
 
 def _build_margin(db: Connection, args: Namespace) -> None:
-    built = saving.build_margin(db, args.catalog, args.radius, output=args.output, overwrite=args.overwrite)
+    built = margins.build_margin(db, args.catalog, args.radius, output=args.output, overwrite=args.overwrite)
     printing.text(str(built))
 
 

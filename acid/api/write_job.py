@@ -1,0 +1,61 @@
+"""Running the stages of a save, and resuming one that was interrupted."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any
+
+import acid
+from acid.catalog.sources import TableSource
+from acid.catalog.staging import Part, Staging
+from acid.kernels import tables
+from acid.physical import writes
+from acid.physical.fingerprint import fingerprint
+from acid.physical.stage import Resources, Stage
+from acid.plan.nodes import Limit, Node, Scan, Sort, anchor
+from acid.sky.ranges import Ranges
+
+if TYPE_CHECKING:
+    from acid.api.connection import Connection
+    from acid.api.query import Progress
+
+
+class WriteJob:
+    """Runs stages that write parts, skipping the units that an interrupted run of the same job finished."""
+
+    def __init__(self, connection: Connection, staging: Staging, plan: Node, settings: Any, progress: Progress) -> None:
+        self._staging, self._engine, self._progress = staging, connection._engine, connection._shows_progress(progress)
+        connection._queries += 1
+        self.plan = self._prepared(plan)
+        room = self._engine.resources
+        job: list[Any] = [fingerprint(self.plan, settings, acid.__version__), room.unit_bytes]
+        job += astuple(self._engine.resources_for(self.plan))
+        # The work must be cut as it was before, even on another cluster, unless that no longer fits a worker.
+        if (earlier := staging.earlier()) and earlier[0] == job[0] and earlier[1] <= room.task_bytes:
+            job = earlier
+        self.file_bytes, self.resources = job[1], Resources(*job[2:])
+        staging.begin(job)
+
+    def _prepared(self, plan: Node) -> Node:
+        """A plain limit is run first, as it is in mid-query, since only then can it stop early."""
+        plan = self._engine.prepare(plan, progress=self._progress)
+        if not isinstance(plan, Limit) or isinstance(anchor(plan.input), Sort):
+            return plan
+        if plan.count is None or plan.count > self._engine.resources.row_limit:
+            return plan
+        rows = tables.concat([tables.empty(plan.schema.values()), *self._engine.rows(plan, progress=self._progress)])
+        return Scan(TableSource("rows", rows), tuple(plan.schema))
+
+    def run(self, stage: Stage) -> list[Part]:
+        done = self._staging.done_before(stage.units)
+        if len(done) < stage.units:
+            with closing(self._engine.run(writes.without_first(stage, len(done)), progress=self._progress)) as units:
+                for parts in units:
+                    self._staging.record(parts)
+                    done.append(parts)
+        return [part for parts in done for part in parts]
+
+    def margins(self, tiles: Ranges, parts: list[Part], radius: float) -> list[Part]:
+        rims = writes.of_kind("rim", parts)
+        return self.run(writes.write_margins(tiles, rims, radius, self._staging.parts, self.resources))
