@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from acid.catalog import locations
 from acid.catalog.hats_source import HatsSource
 from acid.plan.nodes import Project, Scan, spine
-from acid.sky.ranges import MAX_ORDER
+from acid.sky import ranges
 
 if TYPE_CHECKING:
     from acid.api.catalog import Catalog
-
-_SQUARE_DEGREES_A_CELL = 4 * math.pi * math.degrees(1) ** 2 / (12 * 4**MAX_ORDER)
 
 
 def describe(catalog: Catalog) -> dict[str, Any]:
@@ -41,8 +36,6 @@ def describe(catalog: Catalog) -> dict[str, Any]:
         "columns": {field.name: str(field.type) for field in rows.schema},
         "ra_col": ra,
         "dec_col": dec,
-        "footprint_deg2": float(np.diff(source.footprint()).sum() * _SQUARE_DEGREES_A_CELL)
-        if tiled or source.position
-        else None,
+        "footprint_deg2": ranges.square_degrees(source.footprint()) if tiled or source.position else None,
         "margins_arcsec": [margin.radius for margin in tiled.margins()] if tiled else [],
     }

@@ -10,10 +10,10 @@ import acid
 from acid.catalog.sources import TableSource
 from acid.catalog.staging import Part, Staging
 from acid.kernels import tables
-from acid.physical import writes
+from acid.physical import steps, writes
 from acid.physical.fingerprint import fingerprint
 from acid.physical.stage import Resources, Stage
-from acid.plan.nodes import Limit, Node, Scan, Sort, anchor
+from acid.plan.nodes import Node, Scan
 from acid.sky.ranges import Ranges
 
 if TYPE_CHECKING:
@@ -40,9 +40,7 @@ class WriteJob:
     def _prepared(self, plan: Node) -> Node:
         """A plain limit is run first, as it is in mid-query, since only then can it stop early."""
         plan = self._engine.prepare(plan, progress=self._progress)
-        if not isinstance(plan, Limit) or isinstance(anchor(plan.input), Sort):
-            return plan
-        if plan.count is None or plan.count > self._engine.resources.row_limit:
+        if not steps.is_plain_limit(plan, self._engine.resources.row_limit):
             return plan
         rows = tables.concat([tables.empty(plan.schema.values()), *self._engine.rows(plan, progress=self._progress)])
         return Scan(TableSource("rows", rows), tuple(plan.schema))

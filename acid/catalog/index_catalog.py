@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -12,7 +11,7 @@ from acid.catalog import storage
 from acid.catalog.hats_files import reading
 from acid.catalog.sources import HEALPIX_29
 from acid.sky import ranges
-from acid.sky.ranges import MAX_ORDER, Ranges
+from acid.sky.ranges import MAX_ORDER, NOWHERE, Ranges
 
 
 def locate(index: UPath, column: str, values: pa.Array) -> Ranges | None:
@@ -45,4 +44,4 @@ def locate(index: UPath, column: str, values: pa.Array) -> Ranges | None:
         groups = [group for group in range(footers.num_row_groups) if may_hold(footers, group)]
         paths = sorted({footers.row_group(group).column(0).file_path for group in groups})
         found = [sky for of_file in storage.each(dataset, look_in, paths) for sky in of_file]
-    return ranges.union(np.empty((0, 2), np.int64), *found)
+    return ranges.union(NOWHERE, *found)

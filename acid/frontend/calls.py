@@ -86,7 +86,7 @@ def _of_many_rows(
     """The name, arguments and order that remain once DISTINCT, FILTER and WITHIN GROUP are spelled out."""
     order: list[SortKey] = []
     if len(given) == 1 and isinstance(given[0], exp.Order) and given[0].this:
-        order = [key for item in given[0].expressions for key in binder.sort_keys(item)]
+        order = _sort_keys(binder, given[0].expressions)
         given = [given[0].this]
     if len(given) == 1 and isinstance(given[0], exp.Distinct):
         if name != "count":
@@ -100,7 +100,7 @@ def _of_many_rows(
         given = []
     args = list(map(binder.bind, given))
     if within:
-        keys = [key for item in parts(within) for key in binder.sort_keys(item)]
+        keys = _sort_keys(binder, parts(within))
         if len(keys) != 1 or keys[0].descending or not name.startswith(("percentile", "quantile", "mode")):
             raise ValidationError("WITHIN GROUP takes one ascending key, after a percentile or MODE.")
         args.insert(0, keys[0].expr)
@@ -109,6 +109,10 @@ def _of_many_rows(
             raise ValidationError("LIST does not take FILTER.", "Filter the rows with WHERE.")
         args[:1] = [functions.case([(condition, args[0] if args else literal(True))], literal(None))]
     return name, args, order
+
+
+def _sort_keys(binder: Binder, items: Sequence[exp.Expr]) -> list[SortKey]:
+    return [key for item in items for key in binder.sort_keys(item)]
 
 
 def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -> Expr:
@@ -120,9 +124,7 @@ def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -
             raise ValidationError(f"Unknown window {reference.name!r}.", suggest(reference.name, named, "windows"))
         over = named[found]
     only(over, "this", "partition_by", "order", "spec", "over")
-    order = (
-        [key for item in parts(over.args["order"]) for key in binder.sort_keys(item)] if over.args.get("order") else []
-    )
+    order = _sort_keys(binder, parts(over.args["order"])) if over.args.get("order") else []
     partition = [binder.bind(key) for key in over.args.get("partition_by") or ()]
     return aggregates.window(
         name, args, partition, order, _frame(binder, spec) if (spec := over.args.get("spec")) else None

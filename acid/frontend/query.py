@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -22,8 +22,8 @@ from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, litera
 from acid.plan.functions import all_of, call
 from acid.plan.nodes import Aggregate, Project
 from acid.plan.relation import Relation, internal_name
+from acid.plan.verbs import Items
 
-Items = Sequence[tuple[str, Expr]]
 _CLAUSES = "expressions from_ joins where group having qualify windows order limit offset distinct with_".split()
 
 

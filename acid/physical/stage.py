@@ -21,6 +21,9 @@ class Stage:
         """A stage that takes this one's result first."""
         return Stage(name, self.units, run, (self, *args), self.place)
 
+    def place_of(self, unit: int) -> str:
+        return self.place(unit) if self.place else ""
+
     def inputs(self) -> Iterator[Stage]:
         for arg in self.args:
             if isinstance(arg, Stage | Gather):

@@ -14,10 +14,15 @@ from acid.plan import verbs
 from acid.plan.nodes import Collect, Limit, Node, Scan, Sort, anchor
 
 
+def is_plain_limit(node: Node, row_limit: int) -> bool:
+    """A limit of unsorted rows, few enough for the client to hold."""
+    if not isinstance(node, Limit):
+        return False
+    return node.count is not None and node.count <= row_limit and not isinstance(anchor(node.input), Sort)
+
+
 def _is_step(node: Node, row_limit: int) -> bool:
-    if isinstance(node, Limit):
-        return node.count is not None and node.count <= row_limit and not isinstance(anchor(node.input), Sort)
-    return isinstance(node, Collect)
+    return isinstance(node, Collect) or is_plain_limit(node, row_limit)
 
 
 def _plan_of(step: Node, row_limit: int) -> Node:

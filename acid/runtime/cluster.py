@@ -12,7 +12,7 @@ from dask.task_spec import Task
 from distributed import Client
 from distributed.utils import LoopRunner
 
-from acid.errors import ExecutionError
+from acid.errors import ConnectionClosedError, ExecutionError
 
 T = TypeVar("T")
 
@@ -67,6 +67,10 @@ class Cluster(ABC):
             self.check()
             meanwhile()
         return answer.result()
+
+
+def closed_midway() -> ConnectionClosedError:
+    return ConnectionClosedError("The connection was closed while this query ran.")
 
 
 def lost_scheduler() -> ExecutionError:

@@ -18,9 +18,9 @@ from distributed import Client, Security
 from distributed.comm import inproc
 
 from acid.config import Settings
-from acid.errors import ConnectionClosedError, ExecutionError
+from acid.errors import ExecutionError
 from acid.runtime import dashboard
-from acid.runtime.cluster import LOOPBACK, THREAD_NAME, Cluster, start_quiet_loop
+from acid.runtime.cluster import LOOPBACK, THREAD_NAME, Cluster, closed_midway, start_quiet_loop
 from acid.runtime.pool import Pool
 from acid.runtime.servers import CONFIG, EmbeddedScheduler, EmbeddedWorker
 
@@ -79,7 +79,7 @@ class EmbeddedCluster(Cluster):
 
     def check(self) -> None:
         if self._closed:
-            raise ConnectionClosedError("The connection was closed while this query ran.")
+            raise closed_midway()
         if not self.shared_memory and not (self._pool and self._pool.alive):
             raise ExecutionError("The worker processes have stopped, or could not start.", "Run the query again.")
 

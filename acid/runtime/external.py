@@ -13,10 +13,10 @@ from typing import Any
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, default_client
 
-from acid.errors import ConfigError, ConnectionClosedError
+from acid.errors import ConfigError
 from acid.kernels import parcel
 from acid.runtime import dashboard
-from acid.runtime.cluster import Cluster, start_quiet_loop
+from acid.runtime.cluster import Cluster, closed_midway, start_quiet_loop
 
 _CONNECT_SECONDS = 10
 _SIZE_SECONDS = 1.0  # for which a count of the threads is trusted
@@ -79,7 +79,7 @@ class ExternalCluster(Cluster):
 
     def check(self) -> None:
         if self._closed:
-            raise ConnectionClosedError("The connection was closed while this query ran.")
+            raise closed_midway()
         super().check()
 
     def close(self) -> None:

@@ -42,8 +42,7 @@ class StageLayer(Layer):
         if key not in self:
             raise KeyError(key)
         stage, unit = self.stage, key[1]
-        place = stage.place(unit) if stage.place else ""
-        return Task(key, task.run, place, stage.run, *self._graph.arguments(stage, unit))
+        return Task(key, task.run, stage.place_of(unit), stage.run, *self._graph.arguments(stage, unit))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MaterializedLayer, (dict(self),)  # a scheduler gets tasks, never the planner's objects
@@ -104,8 +103,7 @@ class Graph:
 
     def describe(self, key: Key) -> str:
         """A task, as messages name it."""
-        stage = self.layers[key[0]].stage
-        place = stage.place(key[1]) if stage.place else ""
+        place = self.layers[key[0]].stage.place_of(key[1])
         return label_of(key) + (f" (in {place})" if place else "")
 
     def _label(self, stage: Stage) -> str:
@@ -151,7 +149,7 @@ class Graph:
             elif not isinstance(arg, Stage):
                 yield arg
             elif arg in self._inlined:
-                yield Task(None, task.run, arg.place(unit) if arg.place else "", arg.run, *self.arguments(arg, unit))
+                yield Task(None, task.run, arg.place_of(unit), arg.run, *self.arguments(arg, unit))
             else:
                 yield TaskRef((self.names[arg], unit))
 
