@@ -1,11 +1,13 @@
-"""Rows as text."""
+"""Rows and columns as text."""
 
 from typing import Any
 
 import pyarrow as pa
 
+from acid.api import convert
 from acid.plan import types
 
+FACT_NAMES = ("column", "type", "unit", "description")
 _CELL_WIDTH = 40
 _LIST_ITEMS = 3
 
@@ -28,6 +30,12 @@ def cell(value: Any, dtype: pa.DataType) -> str:
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a value cannot command the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def column_facts(field: pa.Field) -> list[str]:
+    """In the order of FACT_NAMES."""
+    about = convert.about(field)
+    return [field.name, str(field.type), about.get("unit", ""), about.get("description", "")]
 
 
 def size(table: pa.Table) -> str:

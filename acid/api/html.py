@@ -37,8 +37,8 @@ def result(table: pa.Table) -> str:
 def catalog(catalog: Catalog) -> str:
     """The columns, and the plan as it was written."""
     rows, schema = catalog._relation, catalog.schema
-    head = _row("th", ["column", "type", "unit", "description"])
-    body = "".join(_row("td", column_facts(field)) for field in schema)
+    head = _row("th", display.FACT_NAMES)
+    body = "".join(_row("td", display.column_facts(field)) for field in schema)
     plan = "\n".join(map(_text, explain.tree(rows.node).split("\n")))
     return _view(
         f"<p><b>Catalog {_text(catalog.alias)}</b>, not yet run: head() shows its first rows.</p>"
@@ -57,12 +57,6 @@ def connection(connection: Connection) -> str:
     # A link's template is a Dask setting, so it could name any scheme.
     anchor = f'<p><a href="{escape(link)}" target="_blank">Dashboard</a></p>' * link.startswith(("http", "/"))
     return _view(f"<p><b>Connection</b></p><table><tbody>{body}</tbody></table>{anchor}")
-
-
-def column_facts(field: pa.Field) -> list[str]:
-    """A column's name, type, unit and description."""
-    about = convert.about(field)
-    return [field.name, str(field.type), about.get("unit", ""), about.get("description", "")]
 
 
 def _text(text: str) -> str:

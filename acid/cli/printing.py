@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from acid.api import display, html
+from acid.api import display
 from acid.api.catalog import Catalog
 from acid.api.text_files import write_delimited
 
@@ -38,7 +38,7 @@ def _first_rows(query: Catalog) -> None:
 
 
 def columns(schema: pa.Schema) -> None:
-    listing(["column", "type", "unit", "description"], [html.column_facts(field) for field in schema])
+    listing(display.FACT_NAMES, [display.column_facts(field) for field in schema])
 
 
 def listing(names: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
@@ -50,6 +50,6 @@ def listing(names: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
         print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells), sep="\n")
     else:
         values = [pa.array([line[at] or None for line in lines], pa.string()) for at in range(len(names))]
-        table = pa.table(values, names=names)
+        table = pa.table(values, names=list(names))
         sys.stdout.flush()
         write_delimited([table], table.schema, sys.stdout.buffer)

@@ -6,8 +6,6 @@ where threads would share the GIL too much.
 
 import asyncio
 import atexit
-import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +20,7 @@ from acid.errors import ExecutionError
 from acid.runtime import dashboard
 from acid.runtime.cluster import LOOPBACK, THREAD_NAME, Cluster, closed_midway, start_quiet_loop
 from acid.runtime.pool import Pool
+from acid.runtime.scratch import Scratch
 from acid.runtime.servers import CONFIG, EmbeddedScheduler, EmbeddedWorker
 
 MOST_THREADS = 12
@@ -30,7 +29,7 @@ MOST_THREADS = 12
 class EmbeddedCluster(Cluster):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._scratch = _Scratch(settings.tmpdir)
+        self._scratch = Scratch(settings.tmpdir)
         self._worker: EmbeddedWorker | None = None
         self._pool: Pool | None = None
         self._door: tuple[str, Security] | None = None
@@ -166,26 +165,3 @@ def _send_at_once(*streams: Any) -> None:
     """Dask holds messages back for up to 10 ms to save on packets, of which there are none within a process."""
     for stream in streams:
         stream.interval = 0
-
-
-class _Scratch:
-    """A private directory. A waiting shell removes it when told to or, however that comes, when this process ends."""
-
-    def __init__(self, parent: str | None) -> None:
-        try:
-            self.path = tempfile.mkdtemp(prefix="acid-", dir=parent)
-        except OSError as error:
-            raise ExecutionError(
-                f"Cannot make a scratch directory: {error}", "Set tmpdir to a writable disk with room."
-            ) from None
-        script = 'trap \'\' HUP INT TERM; read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
-        self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", script, "acid-janitor", self.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-
-    def remove(self) -> None:
-        self._janitor.communicate(b"\n")

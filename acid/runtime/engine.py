@@ -18,6 +18,7 @@ from acid.optimizer import optimize
 from acid.physical import explain, steps
 from acid.physical.lowering import Lowering
 from acid.physical.outline import Outline
+from acid.physical.sizing import spread_over_threads
 from acid.physical.stage import Resources, Stage
 from acid.plan.nodes import Limit, Node, runs_user_code
 from acid.runtime.cluster import Cluster
@@ -26,7 +27,6 @@ from acid.runtime.external import ExternalCluster, users_client
 from acid.runtime.failures import explained
 from acid.runtime.graph import Graph
 from acid.runtime.progress import waiting_for_workers
-from acid.runtime.sizing import spread_over_threads
 from acid.runtime.stream import stream
 
 _query_numbers = count(1)
