@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from acid.api import convert
 from acid.plan import types
+from acid.wording import counted
 
 FACT_NAMES = ("column", "type", "unit", "description")
 _CELL_WIDTH = 40
@@ -40,7 +41,7 @@ def column_facts(field: pa.Field) -> list[str]:
 
 def size(table: pa.Table) -> str:
     rows, columns = table.shape
-    return f"{rows:,} row{'s' * (rows != 1)} x {columns:,} column{'s' * (columns != 1)}"
+    return f"{counted(rows, 'row')} x {counted(columns, 'column')}"
 
 
 def text_table(table: pa.Table, rows: int, width: int, *, whole: bool = True) -> str:

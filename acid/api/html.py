@@ -12,6 +12,7 @@ import pyarrow as pa
 from acid.api import convert, display
 from acid.physical import explain
 from acid.plan import types
+from acid.wording import counted
 
 if TYPE_CHECKING:
     from acid.api.catalog import Catalog
@@ -43,7 +44,7 @@ def catalog(catalog: Catalog) -> str:
     return _view(
         f"<p><b>Catalog {_text(catalog.alias)}</b>, not yet run: head() shows its first rows.</p>"
         f"<details{' open' * (len(schema) <= _FOLDED_PAST)}>"
-        f"<summary>{len(schema):,} column{'s' * (len(schema) != 1)}</summary>"
+        f"<summary>{counted(len(schema), 'column')}</summary>"
         f"<table><thead>{head}</thead><tbody>{body}</tbody></table></details>"
         f"<details><summary>Plan</summary><pre>{plan}</pre></details>"
     )

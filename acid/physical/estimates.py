@@ -99,9 +99,3 @@ def rows(node: Node) -> float:
 
 def size(node: Node) -> float:
     return rows(node) * row_bytes(node)
-
-
-def readable(count: float) -> str:
-    """A number of bytes."""
-    power = min(int(math.log10(max(count, 1))) // 3, 5)
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

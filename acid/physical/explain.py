@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from acid.physical.stage import Stage
 from acid.plan import nodes
-from acid.plan.expr import Column, Expr, listed
+from acid.plan.expr import Column, Expr
 from acid.plan.nodes import Node
+from acid.wording import counted, listed
 
 _NAMES_SHOWN = 24
 
@@ -94,4 +95,4 @@ def tree(node: Node, notes: Mapping[Node, Sequence[str]] | None = None, indent: 
 
 def stages(last: Stage, tasks: int) -> str:
     lines = (f"  {stage.name}: {stage.units:,}" for stage in last.upstream())
-    return "\n".join([f"Stages and their work units, fused into {tasks:,} task{'s' * (tasks != 1)}:", *lines])
+    return "\n".join([f"Stages and their work units, fused into {counted(tasks, 'task')}:", *lines])

@@ -20,9 +20,10 @@ from acid.physical.stage import Gather, Resources, Stage
 from acid.physical.tiling import Scope, plan_cuts
 from acid.plan import nodes, types
 from acid.plan.aggregates import AGGREGATES
-from acid.plan.expr import Expr, columns_of, listed
+from acid.plan.expr import Expr, columns_of
 from acid.plan.nodes import Node, anchor, descendants, reach
 from acid.sky.ranges import WHOLE_SKY, Ranges
+from acid.wording import in_bytes, listed
 
 _CENSUS_BYTES = 8  # for each row of either side
 _PAIR_BYTES = 64
@@ -152,9 +153,7 @@ class Lowering:
             self.notes[node] = ["strategy: by position, with no pass over the keys"]
             left, right = self.lower(node.left, scope), self.lower(node.right, scope.reaching(reach(node) or 0.0))
         elif self._is_small(node.right):
-            self.notes[node] = [
-                f"strategy: broadcast the right side, about {estimates.readable(estimates.size(node.right))}"
-            ]
+            self.notes[node] = [f"strategy: broadcast the right side, about {in_bytes(estimates.size(node.right))}"]
             left = self.lower(node.left, scope)
             right = exchanges.broadcast(self.lower(node.right), left.units, _name(node.right))
         else:
@@ -171,7 +170,7 @@ class Lowering:
         )
         census = (estimates.rows(node.left) + estimates.rows(node.right)) * _CENSUS_BYTES
         self.notes[node] = [
-            f"strategy: a pass over the keys (about {estimates.readable(census)}), "
+            f"strategy: a pass over the keys (about {in_bytes(census)}), "
             "then right rows move only if their key is in another unit"
         ]
         if aligned and left.rows.units == 1:

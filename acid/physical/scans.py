@@ -20,6 +20,7 @@ from acid.plan.expr import Expr, column, columns_of, literal
 from acid.plan.nodes import Scan
 from acid.sky import healpix, ranges
 from acid.sky.ranges import MAX_ORDER, Ranges
+from acid.wording import in_bytes
 
 _CLIP_RANGES = 8
 _RIM_ORDER = 13  # thin enough for a rim, and every published HEALPix column goes that deep
@@ -205,7 +206,7 @@ class TileScan:
         """For `explain`."""
         read_here, source = len(self.own.tiles()), self.source
         size = read_here * source.rows / max(len(source.sky), 1) * estimates.row_bytes(self.scan)
-        notes = [f"pixels: {read_here:,} of {len(source.sky):,}, about {estimates.readable(size)} decoded"]
+        notes = [f"pixels: {read_here:,} of {len(source.sky):,}, about {in_bytes(size)} decoded"]
         if not self.borders:
             return notes
         margin, rims = self.borders.margin, len(self.borders.neighbours.tiles())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from acid.errors import ValidationError
+from acid.wording import listed
 
 MAX_SIZE = 20_000
 MAX_DEPTH = 120
@@ -146,10 +147,6 @@ class WindowCall(Expr):
     def __str__(self) -> str:
         order = f" ORDER BY {listed(self.order)}" if self.order else ""
         return f"{self.name}({listed(self.inputs)}) OVER (PARTITION BY {listed(self.partition)}{order})"
-
-
-def listed(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
 
 
 def column(field: pa.Field) -> Column:

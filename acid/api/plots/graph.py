@@ -10,6 +10,7 @@ from acid.api.display import printable
 from acid.api.plots.canvas import FIRST_STEPS, Picture
 from acid.physical.outline import Outline
 from acid.physical.stage import Gather, Stage
+from acid.wording import counted
 
 _ROW_INCHES, _LETTER_INCHES, _FOOTER_INCHES = 0.75, 0.085, 0.55
 _SAME_UNIT = {"color": "0.3", "linewidth": 1.0}
@@ -28,7 +29,7 @@ def stages(outline: Outline) -> Figure:
     axes.set_axis_off()
     boxes = {}
     for stage, place in places.items():
-        label = f"{printable(stage.name)}\n{stage.units:,} unit{'s' * (stage.units != 1)}"
+        label = f"{printable(stage.name)}\n{counted(stage.units, 'unit')}"
         box = {"boxstyle": "round", "facecolor": _colour(stage, outline.ends), "edgecolor": "0.3"}
         text = axes.text(*place, label, ha="center", va="center", fontsize=9, bbox=box, parse_math=False)
         boxes[stage] = text.get_bbox_patch()

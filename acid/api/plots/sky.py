@@ -15,6 +15,7 @@ from acid.catalog.sources import TiledSource
 from acid.physical.outline import Outline
 from acid.sky import ranges
 from acid.sky.ranges import NOWHERE, Ranges
+from acid.wording import counted
 
 _CELLS_ACROSS = 50  # fewer look like blocks
 _CELL_ROWS = 40  # fewer look like noise
@@ -41,7 +42,7 @@ def density(name: str, order: int, pixels: Ints, counts: Ints, *, smooth: bool) 
     cells = ranges.of_pixels(order, pixels)
     view, per_area = View(cells), counts / width**2
     figure = Picture(figsize=(9, 4.6) if view.is_whole else (7, 5.6), layout="constrained")
-    total = f"{counts.sum():,} row{'s' * int(counts.sum() != 1)}"
+    total = counted(int(counts.sum()), "row")
     axes = view.axes(figure, (1, 1, 1), f"{printable(name)}: {total}, in cells of order {order}")
     if len(pixels):
         # Cells that a footprint only clips hold few rows, and should not take up the colours.

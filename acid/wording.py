@@ -1,0 +1,17 @@
+"""Lists, counts and sizes, as messages and plans word them."""
+
+import math
+from collections.abc import Iterable
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_bytes(count: float) -> str:
+    power = min(int(math.log10(max(count, 1))) // 3, 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
