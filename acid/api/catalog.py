@@ -80,9 +80,8 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
     if not TYPE_CHECKING:  # so that type checkers still see a missing attribute
 
         def __getattr__(self, name: str) -> Any:
-            raise AttributeError(
-                f"A Catalog has no {name!r}." + f" Use {_INSTEAD.get(name)}." * (name in _INSTEAD), name=name, obj=self
-            )
+            advice = f" Use {_INSTEAD[name]}." if name in _INSTEAD else ""
+            raise AttributeError(f"A Catalog has no {name!r}.{advice}", name=name, obj=self)
 
     def _repr_html_(self) -> str:
         return html.catalog(self)
@@ -114,9 +113,8 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
     def in_region(self, region: Any) -> Catalog:
         """Keep the rows in a region: a registered name, a MOC file, a `mocpy.MOC`, or a catalog's footprint."""
         found = region._footprint() if isinstance(region, Catalog) else self._connection._names.region_from(region)
-        return self._with(
-            verbs.where(self._relation, functions.in_region(found, *self._relation.coordinates("in_region")))
-        )
+        inside = functions.in_region(found, *self._relation.coordinates("in_region"))
+        return self._with(verbs.where(self._relation, inside))
 
     def sample(self, fraction: float, *, seed: int = 0) -> Catalog:
         """Keep about this fraction of the rows: for one seed, always the same ones."""
@@ -195,12 +193,11 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
             pair_radius = fluent.pair_expression(radius, self._relation, right, self._connection._names)
         else:
             pair_radius = literal(angles.arcseconds(radius, "radius"))
+        widest, argument = (radius, "radius") if max_radius is None else (max_radius, "max_radius")
         pairs = joins.crossmatch(
             self._relation,
             right,
-            radius=angles.arcseconds(radius, "radius")
-            if max_radius is None
-            else angles.arcseconds(max_radius, "max_radius"),
+            radius=angles.arcseconds(widest, argument),
             how=how,
             maxmatch=maxmatch,
             dist_col=dist_col,
@@ -227,11 +224,10 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
         `on` is a name, a `(left, right)` tuple, or a list of those. `within` also requires the two
         to be that close on the sky, which saves a pass over the keys. The rest is as in `crossmatch`.
         """
-        operand = (
-            other._relation
-            if isinstance(other, Catalog)
-            else verbs.scan(TableSource("table", frames.to_table(other)), "right")
-        )
+        if isinstance(other, Catalog):
+            operand = other._relation
+        else:
+            operand = verbs.scan(TableSource("table", frames.to_table(other)), "right")
         right, names = joins.set_apart(self._relation, operand, suffix)
         terms = []
         for key in on if isinstance(on, list) else [on]:
@@ -239,17 +235,14 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
             if not (isinstance(pair, tuple) and len(pair) == 2 and all(isinstance(name, str) for name in pair)):
                 raise ValidationError(f"on takes a name, a (left, right) tuple, or a list of those, not {on!r}.")
             if match_name(pair[1], operand.names) is None:
-                hint = (
-                    suggest(pair[1], operand.names, "columns")
-                    + " Keys of different names go in a tuple: on=(left, right)."
-                )
+                hint = suggest(pair[1], operand.names, "columns")
+                hint += " Keys of different names go in a tuple: on=(left, right)."
                 raise ValidationError(f"The right side, {operand.alias!r}, has no column {pair[1]!r}.", hint)
             partner = right.node.column(names[operand.column(pair[1]).name])
             terms.append(functions.call("=", self._relation.column(pair[0]), partner))
         arcsec = None if within is None else angles.arcseconds(within, "within")
-        return self._with(
-            joins.join(self._relation, right, terms, how=how, within=arcsec, nest=self._nest(nested, order_by, names))
-        )
+        nest = self._nest(nested, order_by, names)
+        return self._with(joins.join(self._relation, right, terms, how=how, within=arcsec, nest=nest))
 
     def with_columns(
         self,
@@ -265,11 +258,8 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
         They arrive as NumPy arrays, or with `mode="polars"` as Series. Without a `schema`, the
         function is tried on a few rows now, to learn its types.
         """
-        function, rows, sample = (
-            UserFunction.of(fn, columns, schema, mode),
-            self._relation,
-            self._connection._names.sample,
-        )
+        function = UserFunction.of(fn, columns, schema, mode)
+        rows, sample = self._relation, self._connection._names.sample
         args = [self._expression(column) for column in function.columns or ()]
         if not isinstance(names, str) and (not names or len(set(names)) < len(names)):
             raise ValidationError(f"Give each new column its own name, not {names!r}.")
@@ -277,9 +267,8 @@ class Catalog(Outputs, Looking, Shortcuts[Any]):
             return self._with(verbs.with_columns(rows, {names: function.on_columns(rows, args, None, sample)}))
         together = internal_name(function.name, rows.node.schema)  # so that the function runs once for all
         rows = verbs.with_columns(rows, {together: function.on_columns(rows, args, list(names), sample)}, shown=False)
-        return self._with(
-            verbs.with_columns(rows, {name: functions.field(rows.node.column(together), name) for name in names})
-        )
+        parts = {name: functions.field(rows.node.column(together), name) for name in names}
+        return self._with(verbs.with_columns(rows, parts))
 
     def map_partitions(self, fn: Callable[..., Any], *, schema: Any = None, columns: Texts | None = None) -> Catalog:
         """Replace each piece of rows, a pyarrow Table of `columns`, by the table that `fn` makes of it."""

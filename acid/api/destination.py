@@ -40,9 +40,8 @@ class Destination:
             name = Path(os.path.abspath(os.path.expanduser(path))).name
         if not isinstance(name, str) or not name or locations.is_path(name):
             raise ValidationError(f"{name!r} cannot name a catalog.", "Give a plain name with name=.")
-        if (
-            collection := hats_writer.collection_at(target.parent)
-        ) and collection.hats_primary_table_url == target.name:
+        collection = hats_writer.collection_at(target.parent)
+        if collection and collection.hats_primary_table_url == target.name:
             raise OutputError(f"{target} is part of a collection.", f"Save to {target.parent}, to replace all of it.")
         check_target(target, overwrite)
         return cls(

@@ -83,9 +83,10 @@ class Grouped(Shortcuts["Catalog"]):
         """A row for each group: its keys, then these values, each from `acid.agg` or in SQL text."""
         items: list[tuple[str, Expr]] = []
         for value in values:
-            items += (
-                [(_default_name(value), self._bind(value))] if isinstance(value, Agg) else self._catalog._items([value])
-            )
+            if isinstance(value, Agg):
+                items.append((_default_name(value), self._bind(value)))
+            else:
+                items += self._catalog._items([value])
         items += [(name, self._bind(value)) for name, value in named.items()]
         if not items and not self._keys:
             raise ValidationError("aggregate() needs something to compute.", "Write aggregate(n=acid.agg.count()).")

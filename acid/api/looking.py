@@ -47,9 +47,8 @@ class Looking(ABC):
         query = self._query()
         if order is not None:
             order = _checked(order, _FINEST_PLOT)
-            return sky.density(
-                query.relation.alias, order, *_counts(query, order, "plot_sky()", progress), smooth=False
-            )
+            pixels, counts = _counts(query, order, "plot_sky()", progress)
+            return sky.density(query.relation.alias, order, pixels, counts, smooth=False)
         order = _order_for(coverage(query.connection._engine.optimize(query.plan())))
         pixels, counts = _counts(query, order, "plot_sky()", progress)
         if sky.is_blocky(order, pixels, counts):  # the rows fill much less sky than the plan could tell

@@ -90,9 +90,8 @@ class UserFunction:
                 f"The function {self.name!r} needs at least one column.", "Name them with columns=[...]."
             )
         if declared is None:
-            few = sample(
-                verbs.limit(verbs.select(rows, [(str(place), arg) for place, arg in enumerate(args)]), _SAMPLE_ROWS)
-            )
+            given = verbs.select(rows, [(str(place), arg) for place, arg in enumerate(args)])
+            few = sample(verbs.limit(given, _SAMPLE_ROWS))
             found = [self._inferred(values.type) for values in user.returned_columns(code, few.columns, names)]
         elif isinstance(declared, Mapping | pa.Schema):
             fields = _arrow_schema(declared)
@@ -139,11 +138,9 @@ def _arrow_type(given: Any) -> pa.DataType:
 
 
 def _arrow_schema(given: Any) -> pa.Schema:
-    return (
-        given
-        if isinstance(given, pa.Schema)
-        else pa.schema({name: _arrow_type(dtype) for name, dtype in given.items()})
-    )
+    if isinstance(given, pa.Schema):
+        return given
+    return pa.schema({name: _arrow_type(dtype) for name, dtype in given.items()})
 
 
 def function(

@@ -83,9 +83,8 @@ def to_numpy(values: Values) -> Any:
     if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         return rows_of(to_numpy(pc.list_flatten(values)), ints(pc.list_value_length(values).fill_null(0)))
     if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
-        return np.ma.MaskedArray(
-            to_numpy(values.fill_null(pa.scalar(0).cast(values.type))), mask(values.is_null()).copy()
-        )
+        filled = values.fill_null(pa.scalar(0).cast(values.type))
+        return np.ma.MaskedArray(to_numpy(filled), mask(values.is_null()).copy())
     return values.to_numpy(zero_copy_only=False, writable=True)
 
 

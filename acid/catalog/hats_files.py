@@ -156,10 +156,10 @@ class HatsFiles:
         """From `_common_metadata`, else a leaf; `_metadata`, which can be huge, comes last."""
         if self._has(_SCHEMA):
             schema = self._parse(_SCHEMA, lambda file: pq.read_schema(str(file)))
+        elif len(tiles.sky):
+            schema = self._schema_of(map(tiles.path, range(len(tiles.sky))))
         else:
-            schema = self._schema_of(
-                map(tiles.path, range(len(tiles.sky))) if len(tiles.sky) else ["dataset/_metadata"]
-            )
+            schema = self._schema_of(["dataset/_metadata"])
         about = _votable_fields(schema)
         fields = [
             field.with_metadata(about[field.name] | (field.metadata or {})) if about.get(field.name) else field

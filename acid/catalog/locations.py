@@ -84,9 +84,8 @@ def _remote(url: str, storage_options: Options, base: UPath | None = None) -> UP
     elif protocol == "s3":
         options |= {"key": user, "secret": password} if user else {}
         # Left to search for credentials, botocore waits on the cloud's metadata address.
-        signed = options.keys() & {"key", "username", "profile", "session"} or "aws_access_key_id" in options.get(
-            "client_kwargs", {}
-        )
+        logins = options.keys() & {"key", "username", "profile", "session"}
+        signed = logins or "aws_access_key_id" in options.get("client_kwargs", {})
         anonymous = not (signed or os.environ.get("AWS_ACCESS_KEY_ID") or os.environ.get("AWS_PROFILE"))
         options = {"anon": anonymous, "use_listings_cache": False, **options}
     return UPath(url, protocol=protocol, **options)

@@ -226,9 +226,8 @@ class Registry:
                 paths = [root] if is_catalog(root) else [root / name for name in storage.names_in(root)]
                 paths = list(compress(paths, storage.each(root, is_catalog, paths)))
             paths = [path for path in paths if getattr(first.get(path.name), "path", None) != path]
-            for path, info in zip(
-                paths, storage.each(root, lambda p: self._about(p.name, Entry(p)), paths), strict=True
-            ):
+            described = storage.each(root, lambda path: self._about(path.name, Entry(path)), paths)
+            for path, info in zip(paths, described, strict=True):
                 found.append(replace(info, shadowed=path.name in first))
                 first.setdefault(path.name, Entry(path))
         return found

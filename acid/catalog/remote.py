@@ -140,9 +140,8 @@ def read_each(paths: Sequence[UPath]) -> list[bytes | OSError]:
 
 def names_in(directory: UPath) -> set[str]:
     if directory.protocol not in HTTP:
-        return {
-            name.rstrip("/").rpartition("/")[2] for name in attempt(directory, lambda f: f.ls(directory.path, False))
-        }
+        paths = attempt(directory, lambda files: files.ls(directory.path, False))
+        return {path.rstrip("/").rpartition("/")[2] for path in paths}
     url = directory.path.rstrip("/") + "/"
     try:
         attempt(directory, lambda files: sync(files.loop, _get, files, url, None))
@@ -210,9 +209,8 @@ class RangeFile(io.RawIOBase):
         path, (start, stop) = self._path, span
         if path.protocol in HTTP:
             return _http(path, f"{start}-{stop - 1}")
-        return _Part(
-            start, attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop)), self._tail.size
-        )
+        data = attempt(path, lambda files: files.cat_file(path.path, start=start, end=stop))
+        return _Part(start, data, self._tail.size)
 
     def read(self, count: int = -1) -> bytes:
         start, size = self._at, self._tail.size

@@ -58,11 +58,9 @@ class View:
 
     def _projection(self, kind: str, centre: tuple[float, float]) -> WCS:
         wcs = WCS(naxis=2)
-        wcs.wcs.ctype, wcs.wcs.radesys, wcs.wcs.lonpole = (
-            [f"RA---{kind}", f"DEC--{kind}"],
-            "ICRS",
-            180 * (kind == "ZEA"),
-        )
+        wcs.wcs.ctype = [f"RA---{kind}", f"DEC--{kind}"]
+        wcs.wcs.radesys = "ICRS"
+        wcs.wcs.lonpole = 180 if kind == "ZEA" else 0
         wcs.wcs.crval, wcs.wcs.cdelt = centre, [-self.dot, self.dot]
         wcs.wcs.crpix = [(dots + 1) / 2 for dots in reversed(self.shape)]
         return wcs
