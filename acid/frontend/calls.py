@@ -126,9 +126,8 @@ def _window(binder: Binder, name: str, args: Sequence[Expr], over: exp.Window) -
     only(over, "this", "partition_by", "order", "spec", "over")
     order = _sort_keys(binder, parts(over.args["order"])) if over.args.get("order") else []
     partition = [binder.bind(key) for key in over.args.get("partition_by") or ()]
-    return aggregates.window(
-        name, args, partition, order, _frame(binder, spec) if (spec := over.args.get("spec")) else None
-    )
+    frame = _frame(binder, spec) if (spec := over.args.get("spec")) else None
+    return aggregates.window(name, args, partition, order, frame)
 
 
 def _frame(binder: Binder, spec: exp.WindowSpec) -> Frame:

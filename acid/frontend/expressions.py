@@ -137,9 +137,8 @@ class Binder:
                 return call("list_element", self.bind(node.this), self.bind(node.expressions[0]))
             case exp.Substring():
                 only(node, "this", "start", "length")
-                return call(
-                    "substring", *(self.bind(arg) for key in ("this", "start", "length") if (arg := node.args.get(key)))
-                )
+                given = [arg for key in ("this", "start", "length") if (arg := node.args.get(key))]
+                return call("substring", *map(self.bind, given))
             case exp.Anonymous() | exp.Filter() | exp.WithinGroup() | exp.Window():
                 return calls.bind(self, node)
             case exp.Subquery() | exp.Select() | exp.Exists():
@@ -221,9 +220,9 @@ def _literal(node: exp.Expr) -> Expr:
 
 
 def _negated(expr: Expr) -> Expr:
-    return (
-        literal(-expr.value) if isinstance(expr, Literal) and type(expr.value) in (int, float) else call("negate", expr)
-    )
+    if isinstance(expr, Literal) and type(expr.value) in (int, float):
+        return literal(-expr.value)
+    return call("negate", expr)
 
 
 def _escaped_by_backslash(pattern: str, escape: str | None) -> str:

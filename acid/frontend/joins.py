@@ -77,11 +77,9 @@ def _is_named(node: exp.Expr, name: str) -> bool:
 
 def conjuncts(node: exp.Expr) -> list[exp.Expr]:
     node = node.unnest() if isinstance(node, exp.Paren) else node
-    return (
-        [term for part in node.flatten(unnest=False) for term in conjuncts(part)]
-        if isinstance(node, exp.And)
-        else [node]
-    )
+    if not isinstance(node, exp.And):
+        return [node]
+    return [term for part in node.flatten(unnest=False) for term in conjuncts(part)]
 
 
 def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...]]) -> tuple[Any, dict[str, Any]]:
@@ -115,10 +113,8 @@ def _options(binder: Binder, node: exp.Expr, kinds: Mapping[str, tuple[type, ...
 def _crossmatch(binder: Binder, node: exp.Expr, right: Relation, how: str) -> Relation:
     radius, options = _options(binder, node, _XMATCH)
     if (widest := options.pop("max_radius_arcsec", None)) is not None:
-        radius, options["pair_radius"] = (
-            widest,
-            radius if isinstance(radius, Expr) else literal(joins.check_radius(radius)),
-        )
+        options["pair_radius"] = radius if isinstance(radius, Expr) else literal(joins.check_radius(radius))
+        radius = widest
     elif isinstance(radius, Expr):
         raise ValidationError("A radius that differs by pair needs a bound.", "Add max_radius_arcsec => 5, say.")
     if "mode" in options:

@@ -50,9 +50,8 @@ class _Query:
             only(node, "this")
             return self.bind(node.this)
         if not isinstance(node, exp.Select):
-            raise unsupported(
-                node, "Run each SELECT apart, and combine the results." if isinstance(node, exp.SetOperation) else None
-            )
+            hint = "Run each SELECT apart, and combine the results." if isinstance(node, exp.SetOperation) else None
+            raise unsupported(node, hint)
         only(node, *_CLAUSES)
         _check_named_once(node.ctes, "CTEs")
         _check_named_once(node.args.get("windows") or (), "windows")
@@ -107,9 +106,8 @@ class _Query:
             raise ValidationError(
                 f"Unknown function {function.name!r}.", suggest(function.name, known, "registered functions")
             )
-        return self.names.call_on_table(
-            name, self.bind(table) if isinstance(table, exp.Query) else self._named(table.name)
-        )
+        rows = self.bind(table) if isinstance(table, exp.Query) else self._named(table.name)
+        return self.names.call_on_table(name, rows)
 
     def _select(self, node: exp.Select) -> Relation:
         if not node.expressions:
@@ -162,10 +160,8 @@ class _Query:
             raise ValidationError("The subquery of IN must give one column.")
         name = internal_name("choice", rows.node.schema)
         choices = verbs.aggregate(inner, [(name, inner.column(inner.columns[0]))], ())
-        return replace(
-            joins.join(rows, choices, [call("=", binder.bind(term.this), choices.node.column(name))]),
-            columns=rows.columns,
-        )
+        equal = call("=", binder.bind(term.this), choices.node.column(name))
+        return replace(joins.join(rows, choices, [equal]), columns=rows.columns)
 
     def _shaped(
         self, binder: Binder, node: exp.Select, rows: Relation, items: Items, scalars: Mapping[Expr, Relation]
@@ -178,11 +174,8 @@ class _Query:
             after_groups.bind(part.this) if (part := node.args.get(key)) else literal(True)
             for key in ("having", "qualify")
         )
-        order = (
-            [key for item in parts(node.args["order"]) for key in _order_keys(binder, item, items)]
-            if node.args.get("order")
-            else []
-        )
+        ordered_by = parts(node.args["order"]) if node.args.get("order") else []
+        order = [key for item in ordered_by for key in _order_keys(binder, item, items)]
         exprs = [having, qualify, *(expr for _, expr in items), *(key.expr for key in order)]
         if keys is not None or node.args.get("having") or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
             rows, exprs = verbs.group(rows, keys or (), exprs, constants=scalars)
@@ -195,9 +188,8 @@ class _Query:
             only(distinct)
             rows, exprs = verbs.group(rows, exprs[: len(items)], exprs)
         if order:
-            rows = verbs.sort(
-                rows, [SortKey(expr, key.descending) for expr, key in zip(exprs[len(items) :], order, strict=True)]
-            )
+            restated = zip(exprs[len(items) :], order, strict=True)
+            rows = verbs.sort(rows, [SortKey(expr, key.descending) for expr, key in restated])
         return verbs.select(rows, [(name, expr) for (name, _), expr in zip(items, exprs, strict=False)])
 
     def _limited(self, binder: Binder, node: exp.Select, rows: Relation) -> Relation:
@@ -210,9 +202,8 @@ class _Query:
                         only(options, "rows")
                     given = clause.args.get("expression") or clause.args.get("count")
                     value = binder.bind(given) if given else literal(1)
-                    counts[key] = verbs.row_count(
-                        value.value if isinstance(value, Literal) else str(value), key.upper()
-                    )
+                    count = value.value if isinstance(value, Literal) else str(value)
+                    counts[key] = verbs.row_count(count, key.upper())
         return verbs.limit(rows, counts.get("limit"), counts.get("offset", 0)) if counts else rows
 
 

@@ -95,9 +95,9 @@ class Scope:
             known = list(self.table(parts[0]).flat)
         else:
             known = [*(own for table in self.tables for own in table.flat), *self.rows.names, *self.aliases]
-        hint = suggest(parts[-1], known, "columns") + f" Text takes single quotes: '{name}'." * (
-            quoted and len(parts) == 1
-        )
+        hint = suggest(parts[-1], known, "columns")
+        if quoted and len(parts) == 1:
+            hint += f" Text takes single quotes: '{name}'."
         raise ValidationError(f"Unknown column {name!r}.", hint)
 
     def _find(self, parts: Sequence[str]) -> Expr | None:

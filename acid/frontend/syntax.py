@@ -107,14 +107,8 @@ class Text:
             raise ParseError("Cannot read the SQL: a quote or comment is not closed.") from None
         except RecursionError:
             raise ParseError("The SQL is nested too deeply.", "Use fewer parentheses or subqueries.") from None
-        except (
-            AttributeError,
-            IndexError,
-            KeyError,
-            TypeError,
-            ValueError,
-            AssertionError,
-        ):  # sqlglot, on some nonsense
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError, AssertionError):
+            # sqlglot raises these on some nonsense.
             raise ParseError("Cannot read the SQL.") from None
         trees = [tree for tree in statements if tree is not None and not isinstance(tree, exp.Semicolon)]
         if len(trees) != 1:
@@ -146,18 +140,15 @@ class Text:
         try:
             yield
         except AcidError as error:
-            spans = (
-                [
-                    part.meta.get(_SPAN) or (part.meta["start"], part.meta["end"] + 1)
-                    for part in node.walk()
-                    if {_SPAN, "start"} & part.meta.keys()
-                ]
-                if error.excerpt is None
-                else []
-            )
-            if spans:
+            if error.excerpt is None and (spans := _spans(node)):
                 error.point_at(self.text, min(start for start, _ in spans), max(stop for _, stop in spans))
             raise
+
+
+def _spans(node: exp.Expr) -> list[tuple[int, int]]:
+    """Where in the text its parts are, as far as that is known."""
+    placed = (part.meta for part in node.walk() if {_SPAN, "start"} & part.meta.keys())
+    return [meta.get(_SPAN) or (meta["start"], meta["end"] + 1) for meta in placed]
 
 
 def _check_depth(tree: exp.Expr) -> None:

@@ -31,12 +31,10 @@ def _rewrite(node: Node) -> Node:
 def _encoded(node: Node, name: str) -> Node:
     if isinstance(node, Project):
         source = node.items[name]
-        users = [expr for expr in node.items.values() if isinstance(source, Column) and source.name in columns_of(expr)]
-        return (
-            replace(node, input=_encoded(node.input, source.name))
-            if isinstance(source, Column) and len(users) == 1
-            else node
-        )
+        if not isinstance(source, Column):
+            return node
+        users = [expr for expr in node.items.values() if source.name in columns_of(expr)]
+        return replace(node, input=_encoded(node.input, source.name)) if len(users) == 1 else node
     if name in node.uses():
         return node
     if isinstance(node, Scan) and isinstance(node.source, TiledSource):

@@ -73,10 +73,8 @@ def is_in(values: Any, choices: pa.Array) -> Any:
     """As `=` would have it: unknown for a null, or for a miss when a choice is null."""
     if kinds.is_floating(values.type):
         zero = pa.scalar(0, values.type)  # adding it turns -0.0 into 0.0
-        values, choices = (
-            pc.add(values, zero),
-            pc.add(choices, zero).filter(pc.invert(pc.is_nan(choices).fill_null(False))),
-        )
+        values = pc.add(values, zero)
+        choices = pc.add(choices, zero).filter(pc.invert(pc.is_nan(choices).fill_null(False)))
     found = pc.is_in(values, choices, skip_nulls=True)
     if choices.null_count:
         return _null_where(pc.invert(found), found)

@@ -331,7 +331,7 @@ def _call_can_fail(expr: Call) -> bool:
         widens |= types.is_text(source) and expr.type == pa.large_string()
         widens |= kinds.is_integer(source) and expr.type == types.ANY_INTEGER
         return not (widens or kinds.is_dictionary(source) or (types.is_number(source) and expr.type == types.FLOAT))
+    if expr.name in ("user", "as_id", "moved"):
+        return True
     function = FUNCTIONS.get(expr.name)
-    return expr.name in ("user", "as_id", "moved") or bool(
-        function and function.can_fail and not kinds.is_floating(expr.type)
-    )
+    return bool(function and function.can_fail and not kinds.is_floating(expr.type))

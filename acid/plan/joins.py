@@ -126,12 +126,10 @@ def _identifier(rows: Relation) -> list[str]:
 
 def join_by_distance(left: Relation, right: Relation, terms: Sequence[Expr], how: str) -> Relation | None:
     """A join on a bound to the distance between the two sides' positions is a crossmatch of all pairs."""
+    if not (left.position and right.position):
+        return None
     for near in filter(None, map(nearness, terms)):
-        if (
-            {as_position(near.one), as_position(near.other)} == {left.position, right.position} - {None}
-            and left.position
-            and right.position
-        ):
+        if {as_position(near.one), as_position(near.other)} == {left.position, right.position}:
             return crossmatch(left, right, radius=near.radius, how=how, maxmatch=-1, terms=terms)
     return None
 
@@ -154,7 +152,8 @@ def join(
         else:
             others.append(term)
     if not keys and any(is_call(part, "distance", "separation") for part in walk(*terms)):
-        left.coordinates("A join on distance"), right.coordinates("A join on distance")
+        for side in (left, right):  # a missing position has its own message
+            side.coordinates("A join on distance")
         raise ValidationError(
             "A join on distance needs a constant bound, between the first table's position and the joined table's.",
             "For a radius by row, write XMATCH(radius_arcsec => expression, max_radius_arcsec => 5).",
@@ -186,9 +185,8 @@ def beside(rows: Relation, one_row: Relation) -> Relation:
     """Every row with the hidden columns of `one_row`."""
     own = internal_name("one", {*rows.node.schema, *one_row.node.schema})
     other = internal_name("other", {*rows.node.schema, *one_row.node.schema})
-    left, right = (
-        with_columns(side, {name: literal(1)}, shown=False) for side, name in ((rows, own), (one_row, other))
-    )
+    left = with_columns(rows, {own: literal(1)}, shown=False)
+    right = with_columns(one_row, {other: literal(1)}, shown=False)
     paired = join(left, right, [functions.call("=", left.node.column(own), right.node.column(other))])
     return replace(paired, columns=rows.columns)
 

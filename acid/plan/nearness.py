@@ -35,6 +35,5 @@ def as_position(point: tuple[Expr, ...]) -> Position | None:
 
 def as_centre(point: tuple[Expr, ...]) -> tuple[float, float] | None:
     values = [part.value for part in point if isinstance(part, Literal) and part.value is not None]
-    return (
-        (values[0] % 360, values[1]) if len(values) == 2 and math.isfinite(values[0]) and abs(values[1]) <= 90 else None
-    )
+    on_sky = len(values) == 2 and math.isfinite(values[0]) and abs(values[1]) <= 90
+    return (values[0] % 360, values[1]) if on_sky else None

@@ -94,9 +94,10 @@ class Unary(Node):
     def named(self, items: Mapping[str, Expr]) -> Iterator[pa.Field]:
         """A column that is only renamed keeps its unit and description."""
         for name, expr in items.items():
-            yield (
-                self.input.schema[expr.name].with_name(name) if isinstance(expr, Column) else pa.field(name, expr.type)
-            )
+            if isinstance(expr, Column):
+                yield self.input.schema[expr.name].with_name(name)
+            else:
+                yield pa.field(name, expr.type)
 
 
 @dataclass(frozen=True, eq=False)

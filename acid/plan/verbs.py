@@ -140,9 +140,8 @@ def group(
         calls[internal_name("count", ())] = AggregateCall(types.INT, (), "count")
     source = rows.in_order() if any(call.name == "list" for call in calls.values()) else rows
     node = Aggregate(source.node, key_items, calls)
-    return rows.then(
-        node, columns=tuple(node.schema), position=None, identity=None, row_number=None, shuffled=False
-    ), restated
+    groups = rows.then(node, columns=tuple(node.schema), position=None, identity=None, row_number=None, shuffled=False)
+    return groups, restated
 
 
 def aggregate(rows: Relation, keys: Items, values: Items) -> Relation:
