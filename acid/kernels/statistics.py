@@ -50,8 +50,8 @@ def _bounds(column: Column, lookup: Lookup) -> tuple[Any, Any] | None:
         return None
     if column.type in _STORED_FLOATS:
         usable = known.physical_type == _STORED_FLOATS[column.type]
+    elif types.is_text(column.type):
+        usable = type(known.min) is str
     else:
-        usable = type(known.min) is (
-            str if types.is_text(column.type) else int if pa.types.is_integer(column.type) else None
-        )
+        usable = pa.types.is_integer(column.type) and type(known.min) is int
     return (known.min, known.max) if usable else None

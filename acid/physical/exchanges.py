@@ -84,9 +84,8 @@ def _exports(side: Keyed, routes: Stage, units: int) -> Stage:
 
 def partners(left: Keyed, right: Keyed, buckets: int, aligned: bool, capacity: Capacity) -> Stage:
     """For each left unit, every right row that may share a key with it. The left rows stay put."""
-    routes = _census(left, buckets, counted=False).then(
-        "route", exchange.route_to_partners, _census(right, buckets), aligned, capacity
-    )
+    wanted, held = _census(left, buckets, counted=False), _census(right, buckets)
+    routes = wanted.then("route", exchange.route_to_partners, held, aligned, capacity)
     imports = _exports(right, shuffle(routes, right.rows.units, "routes"), left.rows.units)
     if aligned:
         return right.rows.then("import", exchange.with_imports, imports, UNIT)

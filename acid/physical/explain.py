@@ -66,19 +66,12 @@ def _lines(node: Node) -> Iterator[str]:
         case nodes.Sort():
             yield f"Sort {listed(node.keys)}" + ("" if node.limit is None else f", top {node.limit:,}")
         case nodes.Limit():
-            yield f"Limit {'all' if node.count is None else node.count}" + (
-                f" offset {node.offset}" if node.offset else ""
-            )
+            offset = f" offset {node.offset}" if node.offset else ""
+            yield f"Limit {'all' if node.count is None else node.count}{offset}"
         case nodes.Collect():
             yield "Collect the rows, to match them as a list"
         case nodes.Crossmatch():
-            kept = (
-                "all matches"
-                if node.maxmatch is None
-                else "nearest"
-                if node.maxmatch == 1
-                else f"{node.maxmatch} nearest"
-            )
+            kept = {None: "all matches", 1: "nearest"}.get(node.maxmatch, f"{node.maxmatch} nearest")
             yield f"Crossmatch {_pairing(node)}, {'mutual ' * node.mutual}{kept} within {node.radius:g} arcsec"
             if conditions := [*map(str, node.terms), *["not the row itself"] * bool(node.identities)]:
                 yield f"pairs: {' AND '.join(conditions)}"

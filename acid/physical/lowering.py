@@ -63,9 +63,8 @@ class Lowering:
             case nodes.Moved():
                 return self.lower(node.input, scope.reaching(node.slack) if scope and scope.halo is not None else scope)
             case nodes.MapPartitions():
-                return self.lower(node.input, eager=eager).then(
-                    "map", user.map_table, node.code, node.columns, node.output
-                )
+                rows = self.lower(node.input, eager=eager)
+                return rows.then("map", user.map_table, node.code, node.columns, node.output)
             case nodes.Crossmatch():
                 return self._crossmatch(node, scope)
             case nodes.Join():
@@ -164,10 +163,8 @@ class Lowering:
     def _exchanged(self, node: nodes.Join, scope: Scope | None) -> tuple[Stage, Stage]:
         aligned = scope is not None and is_tiled(node.right)
         right_scope = replace(scope, sky=WHOLE_SKY, halo=None) if scope and aligned else None
-        left, right = (
-            self._keyed(node.left, node.left_keys, scope),
-            self._keyed(node.right, node.right_keys, right_scope),
-        )
+        left = self._keyed(node.left, node.left_keys, scope)
+        right = self._keyed(node.right, node.right_keys, right_scope)
         census = (estimates.rows(node.left) + estimates.rows(node.right)) * _CENSUS_BYTES
         self.notes[node] = [
             f"strategy: a pass over the keys (about {in_bytes(census)}), "
@@ -225,9 +222,8 @@ class Lowering:
 
     def _all_in_one(self, stage: Stage, name: str, what: str) -> Stage:
         hint = "Add a LIMIT or a filter, or raise inmem_row_limit in acid.init()."
-        return exchanges.gather_if_it_fits(
-            stage, name, Capacity(self.resources.row_limit, f"{what} (inmem_row_limit)", hint)
-        )
+        capacity = Capacity(self.resources.row_limit, f"{what} (inmem_row_limit)", hint)
+        return exchanges.gather_if_it_fits(stage, name, capacity)
 
     def _sort(self, node: nodes.Sort) -> Stage:
         order = partial(sort.sort, keys=node.keys, limit=node.limit, stable=node.stable)
@@ -247,9 +243,8 @@ class Lowering:
         if units == 1:
             return exchanges.gather(rows, "gather")
         per_unit = -(-_first_scan(node).source.rows // units)
-        return exchanges.shuffle(
-            rows.then("address", exchange.address_in_order, node.keys[0].expr, per_unit), units, "gather"
-        ).then("arrive", exchange.delivered)
+        addressed = rows.then("address", exchange.address_in_order, node.keys[0].expr, per_unit)
+        return exchanges.shuffle(addressed, units, "gather").then("arrive", exchange.delivered)
 
     def _above_the_bar(self, node: nodes.Sort) -> Stage | None:
         """Of a wide scan, only the rows that a pass over the first key shows can be in the top K."""
@@ -263,25 +258,21 @@ class Lowering:
         self.notes[node].insert(0, f"first, a pass over {key.expr} alone sets the bar for reading the other columns")
         best = partial(bar.best, key=key, count=node.limit)
         leaders = exchanges.gather(self.lower(keys).then("best", best), "bar", best)
-        return self._tiles(scan, scope).stage(
-            Stage("clear_bar", scope.units, bar.terms, (Gather(leaders, lambda _: [0]), key, node.limit))
-        )
+        terms = Stage("clear_bar", scope.units, bar.terms, (Gather(leaders, lambda _: [0]), key, node.limit))
+        return self._tiles(scan, scope).stage(terms)
 
     def _limit(self, node: nodes.Limit) -> Stage:
         rows = self.lower(node.input)
         if rows.units > 1:
-            rows = self._all_in_one(
-                rows.then("limit", tables.window_of, 0, node.stop), "gather", "The input of this limit"
-            )
+            first_of_each = rows.then("limit", tables.window_of, 0, node.stop)
+            rows = self._all_in_one(first_of_each, "gather", "The input of this limit")
         return rows.then("limit", tables.window_of, node.offset, node.count)
 
 
 def _joined_with(side: Node, join: nodes.Join, loads: Iterator[Load]) -> Iterator[Load]:
     """Each row of the first load will carry a copy of the columns that `side` gives the join."""
-    own, copied = (
-        next(loads),
-        nodes.Project(side, {name: side.column(name) for name in side.schema if name in join.schema}),
-    )
+    own = next(loads)
+    copied = nodes.Project(side, {name: side.column(name) for name in side.schema if name in join.schema})
     yield replace(own, joined_bytes=own.joined_bytes + estimates.row_bytes(copied))
     yield from loads
 

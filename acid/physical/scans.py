@@ -94,9 +94,8 @@ class TileScan:
         stored, position = self.source.healpix, self.source.position
         if stored and (stored.order >= order or not position):
             index = types.cast(column(self.reading.fields[stored.name]), types.INT)
-            return (
-                index if stored.order == MAX_ORDER else functions.call("<<", index, literal(ranges.shift(stored.order)))
-            )
+            bits = ranges.shift(stored.order)
+            return functions.call("<<", index, literal(bits)) if bits else index
         if not position:
             return literal(None, types.INT)
         return functions.call("healpix", literal(MAX_ORDER), *(column(self.reading.fields[name]) for name in position))
@@ -214,11 +213,10 @@ class TileScan:
             beyond = f", and the rims of {rims:,} neighbouring pixels where it has no file" if rims else ""
             return [*notes, f"borders: margin cache {margin.name} ({margin.radius:g} arcsec){beyond}"]
         widest = max((cache.radius for cache in source.margins()), default=None)
-        why = (
-            "there is no margin cache"
-            if widest is None
-            else f"no margin cache serves (the widest is {widest:g} arcsec)"
-        )
+        if widest is None:
+            why = "there is no margin cache"
+        else:
+            why = f"no margin cache serves (the widest is {widest:g} arcsec)"
         return [
             *notes,
             f"borders: the rims of {rims:,} neighbouring pixels, each read once more; {why}",

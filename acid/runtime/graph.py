@@ -139,13 +139,10 @@ class Graph:
                 yield arg.value(unit)
             elif isinstance(arg, Gather):
                 refs: list[Any] = [TaskRef((self.names[arg.stage], source)) for source in arg.sources(unit)]
-                yield (
-                    List(*(Task(None, operator.getitem, ref, arg.part(unit)) for ref in refs))
-                    if arg.part
-                    else List(*refs)
-                    if refs
-                    else ()
-                )
+                if arg.part:
+                    yield List(*(Task(None, operator.getitem, ref, arg.part(unit)) for ref in refs))
+                else:
+                    yield List(*refs) if refs else ()
             elif not isinstance(arg, Stage):
                 yield arg
             elif arg in self._inlined:
