@@ -19,7 +19,7 @@ def count(column: str | None = None) -> Agg:
 
 
 def sum(column: str) -> Agg:
-    """The total. One of integers is exact, or an error if it overflows."""
+    """The total. For integers it is exact, or an error if it overflows."""
     return Agg("sum", column)
 
 

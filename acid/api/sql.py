@@ -33,7 +33,7 @@ class Plan:
 
 
 class Sql:
-    """`db.sql.query(...)`, which `db.sql(...)` is short for, and its companions."""
+    """A connection's SQL methods. `db.sql(...)` is short for `db.sql.query(...)`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
