@@ -44,9 +44,8 @@ class Destination:
         if collection and collection.hats_primary_table_url == target.name:
             raise OutputError(f"{target} is part of a collection.", f"Save to {target.parent}, to replace all of it.")
         check_target(target, overwrite)
-        return cls(
-            target, name, overwrite, None if margin is None else checked_margin(angles.arcseconds(margin, "margin"))
-        )
+        radius = None if margin is None else checked_margin(angles.arcseconds(margin, "margin"))
+        return cls(target, name, overwrite, radius)
 
 
 def checked_margin(radius: float) -> float:
