@@ -1,6 +1,8 @@
 """What people bring from pandas, Polars, LSDB and the Gaia archive either works, or is told what to write."""
 
 import astropy.units as u
+import numpy as np
+import pyarrow as pa
 import pytest
 from astropy.coordinates import SkyCoord
 
@@ -50,3 +52,11 @@ def test_the_pixel_in_a_gaia_source_id(db):
 def test_a_habit_gets_advice(rows, habit, advice):
     with pytest.raises((acid.ValidationError, AttributeError), match=advice):
         habit(rows)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_ids_that_pandas_has_turned_to_floats_never_pair_with_their_neighbours(db, dtype):
+    ids = db.open({"id": np.array([7, 2**60, 2**60 + 1], dtype)})
+    assert ids.join(pa.table({"id": [7.0, -1.0, 7.5, None]}), on="id").count() == 1
+    with pytest.raises(acid.ExecutionError, match="as integers"):
+        ids.join(pa.table({"id": [2.0**60]}), on="id").count()

@@ -57,7 +57,7 @@ class Looking(ABC):
         return sky.density(query.relation.alias, order, pixels, counts, smooth=True)
 
     def plot_pixels(self) -> Figure:
-        """Draw the pixels that the query reads from each catalog, coloured by order. Reads no rows."""
+        """Draw the pixels that the query reads from each catalog, coloured by order. Runs nothing."""
         _need_matplotlib("plot_pixels()")
         from acid.api.plots import sky
 
@@ -69,7 +69,7 @@ class Looking(ABC):
         return sky.tilings(outline)
 
     def visualize(self) -> Figure:
-        """Draw the graph, with a box for each stage. Reads no rows."""
+        """Draw the graph, with a box for each stage. Runs nothing."""
         _need_matplotlib("visualize()")
         from acid.api.plots import graph
 

@@ -98,7 +98,7 @@ class Outputs(ABC):
         return saving.save(self._query(), Destination.of(path, name, overwrite, margin), progress)
 
     def explain(self) -> str:
-        """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Reads no rows."""
+        """The plan, the pixels and columns it reads, how borders are covered, and its tasks. Runs nothing."""
         return self._query().explain()
 
     def graph(self) -> HighLevelGraph:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
+from itertools import chain
 from operator import methodcaller
 from typing import Any
 
@@ -15,9 +16,9 @@ from upath import UPath
 
 from acid.catalog import locations, remote, storage
 from acid.catalog.sources import TableSource, TiledSource
-from acid.physical.coverage import coverage
+from acid.physical.coverage import INDEX_SLACK, coverage
 from acid.physical.estimates import tiles_under
-from acid.plan.nodes import ROW_WISE, Node, Pairing, Scan, reach, runs_user_code
+from acid.plan.nodes import ROW_WISE, Node, Pairing, Scan, drift, is_mutual, reach, runs_user_code
 from acid.sky import healpix, ranges
 from acid.sky.ranges import WHOLE_SKY, Ranges
 
@@ -61,11 +62,14 @@ def _inputs(node: Node, sky: Ranges) -> Iterator[tuple[TiledSource, Ranges]]:
     sky = ranges.intersection(sky, coverage(node)) if isinstance(node, (Scan, Pairing, *ROW_WISE)) else WHOLE_SKY
     if isinstance(node, Scan) and isinstance(node.source, TiledSource):
         yield node.source, sky
-    if node.inputs:
-        yield from _inputs(node.inputs[0], sky)
-    if isinstance(node, Pairing):
-        radius = reach(node)
-        yield from _inputs(node.right, WHOLE_SKY if radius is None else healpix.widen(ranges.union(sky), radius))
+    radius = reach(node)
+    if radius is not None:  # partners, wherever they have moved from; and the left rows that compete for them
+        around = healpix.widen(
+            ranges.union(sky), radius * (1 + is_mutual(node)) + sum(map(drift, node.inputs)) + INDEX_SLACK
+        )
+        yield from chain(_inputs(node.inputs[0], around if is_mutual(node) else sky), _inputs(node.inputs[1], around))
+    else:
+        yield from chain.from_iterable(map(_inputs, node.inputs, (sky, WHOLE_SKY)))
 
 
 def _versions(source: TiledSource, sky: Ranges) -> str:

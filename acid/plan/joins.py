@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 
+import pyarrow as pa
+
 from acid.catalog.sources import Position, Source, TableSource, TiledSource
 from acid.errors import ValidationError
 from acid.plan import functions, types
@@ -194,8 +196,8 @@ def beside(rows: Relation, one_row: Relation) -> Relation:
 def _exact(keys: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """Ids meet floats as integers: as floats, hundreds of 64-bit ids would equal each one."""
     for place, key in enumerate(keys):
-        if is_call(key, "cast") and key.type == types.FLOAT and key.args[0].type == types.INT:
-            exact = (key.args[0], functions.as_id(keys[1 - place]))
+        if is_call(key, "cast") and key.type == types.FLOAT and key.args[0].type in (types.INT, pa.uint64()):
+            exact = tuple(types.unify([key.args[0], functions.as_id(keys[1 - place])]))
             return exact[::-1] if place else exact
     return keys
 

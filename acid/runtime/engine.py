@@ -134,7 +134,10 @@ class Engine:
         weakref.finalize(self, closer.start).atexit = False
 
     def graph(self, plan: Node) -> HighLevelGraph:
-        plan = self._with_steps_done(self.optimize(plan), False)
+        plan = self.optimize(plan)
+        if any(steps.first_steps(plan, self.resources.row_limit)):
+            self._begin_query(plan, False)
+            plan = self._with_steps_done(plan, False)
         return Graph(Lowering(self.resources_for(plan)).lower(plan), fuse=False).high_level()
 
     def explain(self, plan: Node) -> str:

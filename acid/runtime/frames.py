@@ -15,7 +15,8 @@ from acid.runtime.graph import Graph
 
 def data_frame(engine: Engine, plan: Node, to_frame: Callable[[pa.Table], Any], meta: Any) -> Any:
     """The tasks are the plan's own, and run on whichever scheduler computes the DataFrame."""
-    last = Lowering(engine.resources).lower(engine.prepare(plan)).then("to_pandas", to_frame)
+    plan = engine.prepare(plan)
+    last = Lowering(engine.resources_for(plan)).lower(plan).then("to_pandas", to_frame)
     if not last.units:
         return dask.dataframe.from_pandas(meta, npartitions=1)
     graph = Graph(last, fuse=True, shared_memory=False)
