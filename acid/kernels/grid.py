@@ -177,7 +177,7 @@ class Grid:
     def __init__(self, ra: Floats, dec: Floats, radius: float, probes: int) -> None:
         """More `probes` than rows are worth a sparser table, where most of them find nothing."""
         self._ra, self._dec, self._radius = ra, dec, radius
-        bits = max(8, max(2 * len(ra), min(16 * len(ra), probes)).bit_length() - 1)
+        bits = max(8, max(4 * len(ra), min(16 * len(ra), probes)).bit_length() - 1)
         self._links = np.empty(len(ra), np.int32)
         narrowest = max(2 * radius / 3600, _SMALLEST_CELL)
         across, along, area = _extent(ra, dec)

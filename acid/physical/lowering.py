@@ -17,7 +17,7 @@ from acid.physical.exchanges import Keyed
 from acid.physical.loads import Load, may_explode
 from acid.physical.scans import TileScan, table_stage
 from acid.physical.stage import Gather, Resources, Stage
-from acid.physical.tiling import Scope, plan_cuts
+from acid.physical.tiling import Scope, plan_units
 from acid.plan import nodes, types
 from acid.plan.aggregates import AGGREGATES
 from acid.plan.expr import Expr, columns_of
@@ -84,7 +84,7 @@ class Lowering:
         if not (is_tiled(node) or any(reach(part) is not None for part in nodes.spine(node))):
             return None
         sky = coverage(node)
-        return Scope(plan_cuts(list(self._loads(node, sky)), self.resources, eager=eager), sky)
+        return plan_units(list(self._loads(node, sky)), sky, self.resources, eager=eager)
 
     def _loads(self, node: Node, sky: Ranges) -> Iterator[Load]:
         """The scans that are cut into the same units, the anchor's first."""

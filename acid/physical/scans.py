@@ -53,7 +53,9 @@ def table_stage(scan: Scan, scope: Scope | None, resources: Resources) -> Stage:
         return tables.take(table, order[start[span] + place])
 
     units = scope.units if scope else max(1, -(-source.rows // step))
-    stage = Stage(f"read_{source.name}", units, evaluate.keep, (Each(rows_of), scan.terms))
+    stage = Stage(
+        f"read_{source.name}", units, evaluate.keep, (Each(rows_of), scan.terms), sizes=scope.sizes if scope else ()
+    )
     return stage if len(names) == len(scan.columns) else stage.then("select", tables.only, scan.columns)
 
 
@@ -82,7 +84,7 @@ class TileScan:
         """`also` gives each unit further terms."""
         name = self.source.name
         args = (self.reading, Each(self._leaves), Each(self._window), also)
-        stage = Stage(f"read_{name}", self.scope.units, read.read, args, self._place)
+        stage = Stage(f"read_{name}", self.scope.units, read.read, args, self._place, self.scope.sizes)
         if self.borders and len(self.borders.neighbours.tiles()):
             stage = self._with_neighbours(stage, self.borders.neighbours)
         if self.borders and len(self.borders.cached.tiles()):

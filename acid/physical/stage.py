@@ -16,10 +16,11 @@ class Stage:
     run: Callable[..., Any]
     args: tuple[Any, ...]
     place: Callable[[int], str] | None = None  # where on the sky a unit is, for errors
+    sizes: Sequence[float] = ()  # of the work in each unit, where that is known
 
     def then(self, name: str, run: Callable[..., Any], *args: Any) -> Stage:
         """A stage that takes this one's result first."""
-        return Stage(name, self.units, run, (self, *args), self.place)
+        return Stage(name, self.units, run, (self, *args), self.place, self.sizes)
 
     def place_of(self, unit: int) -> str:
         return self.place(unit) if self.place else ""

@@ -35,6 +35,7 @@ class Scope:
     sky: Ranges
     halo: float | None = None
     use_margins: bool = True  # off where border rows must keep their identity
+    sizes: Sequence[float] = ()  # of the work in each unit
 
     @property
     def units(self) -> int:
@@ -68,13 +69,13 @@ class Scope:
         return replace(self, halo=(self.halo or 0.0) + radius)
 
 
-def plan_cuts(loads: Sequence[Load], resources: Resources, *, eager: bool) -> Ints:
+def plan_units(loads: Sequence[Load], sky: Ranges, resources: Resources, *, eager: bool) -> Scope:
     """`eager` keeps units small, for a query that may stop after the first."""
     most = 2.0 * resources.unit_bytes
     weighed = [weigh(load, most) for load in loads]
     tiles, weights = np.concatenate([tiles for tiles, _ in weighed]), np.concatenate([w for _, w in weighed])
     if not len(tiles):
-        return np.array([0, SKY_END])
+        return Scope(np.array([0, SKY_END]), sky)
     least, total = resources.unit_bytes / 16, float(weights.sum())
     target = least if eager else min(max(total / (_UNITS_PER_THREAD * resources.threads), least), most / 4)
     most = min(most, max(total / (2 * resources.threads), 4 * target))
@@ -93,7 +94,9 @@ def plan_cuts(loads: Sequence[Load], resources: Resources, *, eager: bool) -> In
             held = 0.0
         held += weight
     bits = ranges.shift(min(map(_finest_cut, loads)))
-    return distinct(np.array([*cuts, SKY_END]) >> bits << bits)
+    ends = distinct(np.array([*cuts, SKY_END]) >> bits << bits)
+    sizes = np.bincount(np.searchsorted(ends, edges, "right") - 1, starting, len(ends) - 1).tolist()
+    return Scope(ends, sky, sizes=() if eager else sizes)
 
 
 def _finest_cut(load: Load) -> int:

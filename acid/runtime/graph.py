@@ -7,6 +7,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
@@ -16,6 +17,7 @@ from acid.kernels import task
 from acid.physical.stage import Each, Gather, Stage
 
 Key: TypeAlias = tuple[str, int]
+_FEW_UNITS = 16
 
 
 def label_of(key: Key) -> str:
@@ -87,19 +89,25 @@ class Graph:
         )
 
     def part(self, keys: Mapping[str, list[int]], pack: Callable[[Task], Task]) -> HighLevelGraph:
-        """Some units of some layers. Dask would make every task of a lazy layer before culling it.
-
-        Outputs run first and in order. No priority is above 0, so other work on the cluster is not held up.
-        """
+        """Some units of some layers. Dask would make every task of a lazy layer before culling it."""
         layers = {}
         for name, units in keys.items():
             layer = self.layers[name]
             tasks = {(name, unit): pack(layer[name, unit]) for unit in units}
-            rank = {key: -key[1] / len(layer) for key in tasks}.get if layer.stage is self.last else -1
-            layers[name] = MaterializedLayer(tasks, annotations={"priority": rank})
+            ranks = {key: self._priority(layer.stage, key[1]) for key in tasks}
+            layers[name] = MaterializedLayer(tasks, annotations={"priority": ranks.get})
         return HighLevelGraph(
             layers, {name: self._layer_inputs(self.layers[name].stage) & layers.keys() for name in layers}
         )
+
+    def _priority(self, stage: Stage, unit: int) -> float:
+        """Outputs run first and in order. None is above 0, so other work on the cluster is not held up."""
+        is_output = stage is self.last
+        if stage.sizes and stage.units <= _FEW_UNITS and not (is_output and unit == 0):
+            lateness = 1 - 0.9 * stage.sizes[unit] / max(stage.sizes)  # or one core would end on a large unit alone
+        else:
+            lateness = unit / stage.units if is_output else 0
+        return -lateness - (not is_output)
 
     def describe(self, key: Key) -> str:
         """A task, as messages name it."""
@@ -157,7 +165,7 @@ def _with_parts_apart(last: Stage) -> Stage:
     for stage in last.upstream():
         args = [rebuilt[arg] if isinstance(arg, Stage) else arg for arg in stage.args]
         args = [_fetched(stage, arg, rebuilt[arg.stage]) if isinstance(arg, Gather) else arg for arg in args]
-        rebuilt[stage] = Stage(stage.name, stage.units, stage.run, tuple(args), stage.place)
+        rebuilt[stage] = replace(stage, args=tuple(args))
     return rebuilt[last]
 
 
