@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from acid.catalog import storage
+from acid.catalog import locations, storage
 
 _KEPT_BYTES = 8 << 20  # as stored; parsed, they take about ten times that
+_SMALLEST_MAPPED = 1 << 20  # below it, mapping costs more than copying
 _LARGEST_MAPPED = 128 << 20
 _BUFFER_BYTES = 1 << 20
 
@@ -41,14 +42,23 @@ class _Recent:
 _recent = _Recent()
 
 
+def _open_local(path: str) -> tuple[pa.NativeFile, int, tuple[object, ...]]:
+    """The file, the size of buffer to read it through, and its version."""
+    data = pa.OSFile(os.open(path, os.O_RDONLY))
+    about = os.fstat(data.fileno())  # of the very file that is open, whatever has its name by now
+    version = path, about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+    if about.st_size > _LARGEST_MAPPED:  # mapped pages count towards a worker's memory, until the file is closed
+        return data, _BUFFER_BYTES, version
+    if about.st_size < _SMALLEST_MAPPED:
+        return data, 0, version
+    mapped = pa.memory_map(path)
+    return mapped if os.path.sameopenfile(mapped.fileno(), data.fileno()) else data, 0, version
+
+
 def open_reader(root: UPath, path: str) -> tuple[pa.NativeFile, pq.ParquetReader, Footer]:
-    data, reader, version = storage.open_bytes(root, path), pq.ParquetReader(), None
-    buffer = 0
-    if isinstance(data, pa.MemoryMappedFile):
-        about = os.fstat(data.fileno())  # of the very file that is open, whatever has its name by now
-        version = path, about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
-        if about.st_size > _LARGEST_MAPPED:  # mapped pages count towards a worker's memory, until the file is closed
-            data, buffer = pa.OSFile(os.path.join(root.path, path)), _BUFFER_BYTES
+    local = locations.is_local(root)
+    data, buffer, version = _open_local(f"{root.path}/{path}") if local else (storage.open_bytes(root, path), 0, None)
+    reader = pq.ParquetReader()
     footer = _recent.get(version) if version else None
     reader.open(
         data, metadata=footer and footer.metadata, buffer_size=buffer, pre_buffer=False, arrow_extensions_enabled=True

@@ -1,7 +1,6 @@
 """One Parquet file of a catalog: its columns by name, in the catalog's types, and only the rows asked for."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,22 +23,28 @@ _PAGE_ROWS = 16_384
 _BATCH_BYTES = 64 << 20
 
 
-@contextmanager
-def naming(root: UPath, path: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        reason = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip()
-        hint = "The catalog is incomplete or damaged. Copy that file again."
-        if isinstance(error, ConnectionError | PermissionError):
-            hint = "Check your access to it, and for a remote catalog the storage_options."
-        raise ExecutionError(f"Cannot read {locations.printable(root, path)}: {reason}", hint) from None
+class Naming:
+    """Turns a failure to read a file into an error that names it. A class, as it is entered for every small file."""
+
+    def __init__(self, root: UPath, path: str) -> None:
+        self._root, self._path = root, path
+
+    def __enter__(self) -> None:
+        return
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OSError | pa.ArrowException):
+            reason = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip()
+            hint = "The catalog is incomplete or damaged. Copy that file again."
+            if isinstance(error, ConnectionError | PermissionError):
+                hint = "Check your access to it, and for a remote catalog the storage_options."
+            raise ExecutionError(f"Cannot read {locations.printable(self._root, self._path)}: {reason}", hint) from None
 
 
 class LeafFile:
     def __init__(self, root: UPath, path: str, first_id: int = 0) -> None:
         self._where, self._first_id = (root, path), first_id
-        with naming(root, path):
+        with Naming(root, path):
             # Columns go by index: asked by name, pyarrow skips a missing one, and reads a dot as nesting.
             self._data, self._reader, (self.metadata, self._paths, self._leaves) = open_reader(root, path)
 
@@ -49,9 +54,13 @@ class LeafFile:
 
     def read(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
         stored = [field for field in fields if field.name != ROW_ID]
-        with naming(*self._where):
+        with Naming(*self._where):
             table = self._reading(groups, stored).read_row_groups(groups, self._indices(stored), use_threads=False)
-            if table.num_rows != sum(self.metadata.row_group(group).num_rows for group in groups):
+            if table.num_rows != (
+                self.metadata.num_rows
+                if len(groups) == self.metadata.num_row_groups
+                else np.diff(self._starts)[groups].sum()
+            ):
                 raise pa.ArrowInvalid(MISCOUNTED)
             if len(stored) < len(fields):
                 ids = [self._ids(group, np.arange(self.metadata.row_group(group).num_rows)) for group in groups]
@@ -70,7 +79,7 @@ class LeafFile:
     def read_rows(self, group: int, fields: Sequence[pa.Field], rows: Ints) -> pa.Table:
         """Some rows of a group, ascending."""
         columns = {field.name: self._ids(group, rows) for field in fields if field.name == ROW_ID}
-        with naming(*self._where):
+        with Naming(*self._where):
             if locations.is_local(self._where[0]) and _skips_pages(rows):
                 pages = PagePicker(self._mapped(), self.metadata)
                 for name in (field.name for field in fields):
@@ -103,9 +112,9 @@ class LeafFile:
 
     def _reading(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pq.ParquetReader:
         """A reader that is ready for these columns."""
-        if not isinstance(self._data, pa.MemoryMappedFile):
+        if isinstance(self._data, pa.PythonFile):
             storage.prefetch(self._data, self.metadata, groups, self._indices(fields))
-        wanted = (self._flat(field.name) for field in fields if pa.types.is_dictionary(field.type))
+        wanted = [self._flat(field.name) for field in fields if type(field.type) is pa.DictionaryType]
         if not (encoded := [index for index in wanted if index is not None and not self._has_deltas(groups, index)]):
             return self._reader
         reader = pq.ParquetReader()

@@ -15,7 +15,7 @@ from acid.catalog import storage
 from acid.catalog.sources import HealpixColumn, Position
 from acid.kernels.evaluate import evaluate, keep, passing
 from acid.kernels.keys import index_rows
-from acid.kernels.leaf import LeafFile, naming
+from acid.kernels.leaf import LeafFile, Naming
 from acid.kernels.statistics import rules_out
 from acid.kernels.tables import columns_in, concat, empty, only, table_of, take
 from acid.plan.expr import Expr, columns_of
@@ -25,6 +25,7 @@ from acid.sky.ranges import Ranges
 _SMALL_FILE_ROWS = 50_000  # cheaper to decode whole, and filter together with its neighbours
 _SMALL_SHARE = 0.3  # of a row group's sky, below which its rows are first picked by HEALPix index
 _TILE_ID_BITS = 36
+_MANY_FILES = 16
 _SMALL_FILE_BYTES = 8 << 20
 
 
@@ -44,6 +45,10 @@ class Reading:
     healpix: HealpixColumn | None
     limit: int | None = None
 
+    def fields_for(self, terms: tuple[Expr, ...]) -> list[pa.Field]:
+        tested = sorted(columns_of(*terms).difference(self.columns)) if terms else []
+        return [self.fields[name] for name in (*self.columns, *tested)]
+
 
 class _Piece(NamedTuple):
     table: pa.Table
@@ -58,7 +63,8 @@ def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None, also: tuple[
         decoded = chain.from_iterable(_side_by_side(spec, leaves, sky))
         for terms, run in groupby(decoded, key=lambda piece: piece.untested):
             tables.append(only(keep(concat([piece.table for piece in run]), terms), spec.columns))
-        return concat(tables)
+        # Many small pieces would be put together again by every later step that takes rows from them.
+        return concat(tables).combine_chunks() if len(leaves) > _MANY_FILES else concat(tables)
     pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf, sky))
     missing = spec.limit
     while missing and (piece := next(pieces, None)):
@@ -72,7 +78,7 @@ def _side_by_side(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None) -> 
 
 
 def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None) -> Iterator[_Piece]:
-    with naming(spec.root, leaf.path):
+    with Naming(spec.root, leaf.path):
         paths = storage.files_of(spec.root, leaf.path)
     first_id = leaf.tile << _TILE_ID_BITS
     for path in paths:
@@ -83,8 +89,7 @@ def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None) -> Iterator[_Piece]:
             continue
         selective = leaf.terms or min(shares[group] for group in groups) < _SMALL_SHARE
         if spec.limit is None and (not selective or _is_small(file)):
-            names = dict.fromkeys([*spec.columns, *sorted(columns_of(*leaf.terms))])
-            yield _Piece(file.read(groups, [spec.fields[name] for name in names]), leaf.terms)
+            yield _Piece(file.read(groups, spec.fields_for(leaf.terms)), leaf.terms)
             continue
         for group in groups:
             if table := _survivors(spec, file, group, leaf.terms, sky if shares[group] < _SMALL_SHARE else None):
