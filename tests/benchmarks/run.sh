@@ -13,8 +13,8 @@ environment() {
 }
 survey() { [ -d "$1" ] || lsdb/bin/python "$here/make_sky.py" "$@"; }
 
-environment ours "$here/../..[plot]"
-environment lsdb lsdb==0.11.1 hats-import psutil duckdb
+environment ours "$here/../.."
+environment lsdb lsdb==0.11.1 hats-import psutil duckdb matplotlib
 environment pyacid pyacid==0.7.0a2
 
 for suite in ${@:-patch all wide}; do
@@ -28,7 +28,8 @@ for suite in ${@:-patch all wide}; do
         options=(--suite wide --duckdb lsdb/bin/python --repeats 2)
         ;;
     esac
+    ours/bin/python "$here/jobs.py" acid "$suite" 1 >/dev/null # compiles the kernels
     lsdb/bin/python "$here/race.py" "$suite" --ours ours/bin/python --pyacid pyacid/bin/python --lsdb lsdb/bin/python \
         --json "$suite.json" "${options[@]}"
 done
-[ ! -f patch.json ] || ours/bin/python "$here/chart.py" patch.json speed.png
+[ ! -f patch.json ] || lsdb/bin/python "$here/chart.py" patch.json speed.png
