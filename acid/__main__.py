@@ -1,8 +1,6 @@
 """`python -m acid`."""
 
-import sys
-
-from acid.cli.main import main
+from acid.cli.main import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -1,5 +1,6 @@
 """The `acid` program: its exit statuses, and errors as one message."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,14 @@ _AS_OPTIONS = {
     "as format=": "with --format",
     "use save()": "use --format hats",
 }
+
+
+def program() -> None:
+    """`main` in a process of its own, where the collector would spend a second scanning the libraries' objects."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
