@@ -99,7 +99,9 @@ def main() -> int:
             wrong |= all(run["check"] != done["ours"]["check"] for run in peers)
         if len({str(run["check"]) for run in done.values()}) > 1:
             line += "  ANSWERS DIFFER " + str({name: run["check"] for name, run in done.items()})
-        line += "".join(f"\n    {name}: {run['error'].splitlines()[0]}" for name, run in runs.items() if run.get("error"))
+        line += "".join(
+            f"\n    {name}: {run['error'].splitlines()[0]}" for name, run in runs.items() if run.get("error")
+        )
         wrong |= "ours" in runs and "ours" not in done
         print(line, flush=True)
     if ratios:
