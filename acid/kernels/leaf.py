@@ -56,16 +56,16 @@ class LeafFile:
         stored = [field for field in fields if field.name != ROW_ID]
         with Naming(*self._where):
             table = self._reading(groups, stored).read_row_groups(groups, self._indices(stored), use_threads=False)
-            if table.num_rows != (
-                self.metadata.num_rows
-                if len(groups) == self.metadata.num_row_groups
-                else np.diff(self._starts)[groups].sum()
-            ):
+            if table.num_rows != self._rows_of(groups):
                 raise pa.ArrowInvalid(MISCOUNTED)
             if len(stored) < len(fields):
                 ids = [self._ids(group, np.arange(self.metadata.row_group(group).num_rows)) for group in groups]
                 table = table.append_column(ROW_ID, pa.chunked_array(ids))
             return _conform(table, fields)
+
+    def _rows_of(self, groups: Sequence[int]) -> int:
+        whole_file = len(groups) == self.metadata.num_row_groups
+        return int(self.metadata.num_rows if whole_file else np.diff(self._starts)[groups].sum())
 
     def _ids(self, group: int, rows: Ints) -> pa.Array:
         return pa.array(self._first_id + self._starts[group] + rows)

@@ -122,7 +122,6 @@ class Lowering:
 
     def _tiles(self, node: nodes.Scan, scope: Scope) -> TileScan:
         self.scans.append(scan := TileScan(node, scope, self.resources))
-        self.notes[node] = scan.notes()
         return scan
 
     def _crossmatch(self, node: nodes.Crossmatch, scope: Scope | None) -> Stage:

@@ -14,3 +14,4 @@ class Outline(Lowering):
         first = list(steps.first_steps(plan, resources.row_limit))
         self.partial = bool(first)
         self.ends = [self.streamed(part) for part in first or [plan]]
+        self.notes.update((tiles.scan, tiles.notes()) for tiles in self.scans)
