@@ -71,8 +71,8 @@ def distinct(numbers: Ints) -> Ints:
 
 def spread(counts: Ints) -> tuple[Ints, Ints]:
     """Return each item's group and its place in it: the counts (2, 0, 1) give (0, 0, 2) and (0, 1, 0)."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+    owner = np.arange(len(counts)).repeat(counts)
+    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
 
 
 @compiled

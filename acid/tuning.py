@@ -13,8 +13,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Reading Parquet
-    small_file_rows: int = 50_000  # a smaller file is decoded whole, and filtered together with its neighbours
+    small_file_rows: int = 50_000  # a smaller file is decoded whole and filtered, together with its neighbours
     small_file_bytes: int = 8 << 20  # unless its first row group is larger than this
+    coalesced_bytes: int = 8 << 20  # of small files that are decoded in one call: more would not stay in the cache
     mapped_bytes: int = 1 << 20  # a smaller file is quicker to copy from than to lease and map
     narrow_sky_share: float = 0.3  # below this share of a row group's sky, rows are first picked by HEALPix index
     selective_rows: int = 10_000  # a smaller row group is decoded in less time than it takes to find its pages

@@ -240,8 +240,8 @@ class Registry:
         path = self.locate(given, storage_options)
         if not isinstance(given, str) or locations.is_path(given) or os.path.exists(path.path):
             return path
-        places = filter(locations.is_local, self._places(given))
-        return next((place for place in places if os.path.isfile(place.path)), path)
+        roots = filter(locations.is_local, self.roots if ".." not in given.split("/") else ())
+        return next((root / given for root in roots if os.path.isfile(os.path.join(root.path, given))), path)
 
     def read_table(
         self,

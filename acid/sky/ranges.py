@@ -83,8 +83,8 @@ def _overlapping(any_ranges: Ranges, sky: Ranges) -> tuple[Ints, Ints]:
     """Return the first range of `sky` that each one overlaps, and the one after the last."""
     # One flat search: a column of `sky` is strided, and NumPy would copy it whole.
     edges = sky.ravel()
-    first = np.searchsorted(edges, any_ranges[:, 0], "right") // 2
-    return first, (np.searchsorted(edges, any_ranges[:, 1], "left") + 1) // 2
+    first = edges.searchsorted(any_ranges[:, 0], "right") // 2
+    return first, (edges.searchsorted(any_ranges[:, 1], "left") + 1) // 2
 
 
 def cut(any_ranges: Ranges, sky: Ranges) -> tuple[Ranges, Ints, Ints]:

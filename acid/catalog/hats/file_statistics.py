@@ -66,8 +66,8 @@ class FileStatistics:
         """
         measurable = locations.is_local(self._tiles.root) and (thorough or len(tiles) <= TILES_MEASURED)
         if not (measurable and self.typical):
-            mean = self._mean_rows
-            return np.array([self._remote_rows.get(tile) or mean for tile in tiles.tolist()], float)
+            asked = [self._remote_rows.get(tile, 0) for tile in tiles.tolist()] if self._remote_rows else 0
+            return np.where(asked, asked, np.full(len(tiles), self._mean_rows))
         return np.array(list(map(self._size, tiles.tolist()))) / self.typical.disk_bytes
 
     def ask_server(self, tiles: Ints, sky: Ranges, giant_rows: float) -> None:

@@ -33,11 +33,11 @@ class ChunkSize(NamedTuple):
 def chunk_sizes(root: UPath, path: str) -> list[ChunkSize]:
     """Measure a file's first row group. It is an OSError if the footer would take a download of the whole file."""
     contents = open_contents(root, path, Opening(planned_query.get(), ()))
-    about, paths, _ = footer_of(contents)
+    about, layout, _ = footer_of(contents)
     if not about.num_rows or not (rows := (group := about.row_group(0)).num_rows):
         return []
     index, sizes = PageIndex(contents, about, 0), []
-    for at, parts in enumerate(paths):
+    for at, parts in enumerate(layout.paths):
         chunk, pages = group.column(at), index.guess_pages(at) if contents.is_remote else 0
         sizes.append(
             ChunkSize(parts[0], chunk.total_compressed_size / rows, chunk.num_values / rows, pages and rows / pages)

@@ -14,13 +14,25 @@ _SMALLEST_BUFFERED = 1 << 20  # a smaller file is read a column at a time
 _BUFFER_BYTES = 16 << 10  # smaller than most pages, so that each is decoded while it is in the processor's cache
 
 
+class Layout:
+    """The columns of a file. Files that have the same schema and writer share one."""
+
+    def __init__(self, reader: pq.ParquetReader) -> None:
+        self.schema: pq.ParquetSchema = reader.metadata.schema
+        self.paths: list[list[str]] = reader.column_paths  # of the leaf columns
+        self.leaves: dict[str, list[int]] = {}  # of each top-level column
+        for index, parts in enumerate(self.paths):
+            self.leaves.setdefault(parts[0], []).append(index)
+
+
 class Footer(NamedTuple):
     metadata: pq.FileMetaData
-    paths: list[list[str]]  # of the leaf columns
-    leaves: dict[str, list[int]]  # of each top-level column
+    layout: Layout
+    last_chunks: dict[tuple[int, ...], Any]  # where the leaves are that a coalesced read last wanted
 
 
 _cache: Cache[Footer] = Cache(_KEPT_BYTES)
+_layouts: Cache[Layout] = Cache(_KEPT_BYTES)
 
 
 def new_reader(source: pa.NativeFile, metadata: pq.FileMetaData | None, **options: Any) -> pq.ParquetReader:
@@ -38,11 +50,18 @@ def buffer_bytes(contents: Contents) -> int:
 def footer_of(contents: Contents) -> Footer:
     if (footer := _cache.get(contents.version)) is None:
         reader = new_reader(contents.for_arrow(), None)
-        footer = Footer(reader.metadata, reader.column_paths, {})
-        for index, parts in enumerate(footer.paths):
-            footer.leaves.setdefault(parts[0], []).append(index)
+        footer = Footer(reader.metadata, _layout_of(reader), {})
         _cache.put(contents.version, footer, footer.metadata.serialized_size)
     return footer
+
+
+def _layout_of(reader: pq.ParquetReader) -> Layout:
+    about = reader.metadata
+    key = about.created_by, about.num_columns, (about.metadata or {}).get(b"ARROW:schema")
+    # `about.schema` would make a reference cycle, which keeps each footer until the collector runs.
+    if (known := _layouts.get(key)) and known.schema.equals(pq.ParquetSchema(about)):
+        return known
+    return _layouts.put(key, Layout(reader), about.serialized_size)
 
 
 def span_of(chunk: pq.ColumnChunkMetaData) -> Span:

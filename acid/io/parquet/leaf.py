@@ -15,6 +15,7 @@ from acid.arrays import Ints, Values
 from acid.columns import ROW_ID
 from acid.io.filesystems.link import Changed
 from acid.io.parquet.casts import as_declared
+from acid.io.parquet.coalescing import Encoded, Form, chunks_of
 from acid.io.parquet.contents import ANYHOW, Opening, RemoteContents, open_contents
 from acid.io.parquet.faults import MISCOUNTED, Mismatch, Naming, explained
 from acid.io.parquet.footers import buffer_bytes, footer_of, new_reader, span_of
@@ -46,9 +47,10 @@ class LeafFile:
                 self._pin.check(self.contents)
         try:
             # Columns go by index: asked by name, pyarrow skips a missing one, and reads a dot as nesting.
-            self.metadata, self._paths, self._leaves = footer_of(self.contents)
+            self._footer = self.metadata, layout, _ = footer_of(self.contents)
         except UNREADABLE as error:
             self.fail(error)
+        self._paths, self._leaves = layout.paths, layout.leaves
 
     def run(self, steps: Steps[T]) -> T:
         """Carry out a read. Its result stands only if the file was not written to meanwhile."""
@@ -116,6 +118,14 @@ class LeafFile:
             return table
         return self.conform(columns_in(table), fields, table.num_rows)
 
+    def encoded(self, fields: Sequence[pa.Field]) -> Steps[Encoded | None]:
+        """Read the columns of the only row group, to be decoded with those of other files, if they can be."""
+        form = Form(self._footer.layout, tuple(self.indices(fields)), self._dictionaries([0], fields))
+        if not (chunks := chunks_of(self._footer, form.leaves)):
+            return None
+        yield chunks.spans
+        return Encoded(form, self.metadata, chunks, self.contents.read(chunks.spans))
+
     def conform(self, columns: Mapping[str, Values], fields: Sequence[pa.Field], rows: int) -> pa.Table:
         """Return the columns in the order and types of `fields`."""
         declared = {}
@@ -157,14 +167,16 @@ class LeafFile:
 
     def reader_for(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> pq.ParquetReader:
         """Return a reader, to be used at once, that keeps text as a dictionary where the fields ask for one."""
-        wanted = [self.flat(field.name) for field in fields if type(field.type) is pa.DictionaryType]
-        encoded = [index for index in wanted if index is not None and not self._has_deltas(groups, index)]
-        mapped = self.contents.mapped()
+        encoded, mapped = self._dictionaries(groups, fields), self.contents.mapped()
         if (key := (mapped is None, *encoded)) not in self._readers:
             source = self.contents.for_arrow() if mapped is None else pa.BufferReader(mapped)
             buffer = buffer_bytes(self.contents) if mapped is None else 0
             self._readers[key] = new_reader(source, self.metadata, read_dictionary=encoded, buffer_size=buffer)
         return self._readers[key]
+
+    def _dictionaries(self, groups: Sequence[int], fields: Sequence[pa.Field]) -> tuple[int, ...]:
+        wanted = [self.flat(field.name) for field in fields if type(field.type) is pa.DictionaryType]
+        return tuple([index for index in wanted if index is not None and not self._has_deltas(groups, index)])
 
     def _has_deltas(self, groups: Sequence[int], index: int) -> bool:
         """pyarrow cannot decode such text straight into a dictionary."""

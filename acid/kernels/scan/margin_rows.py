@@ -16,13 +16,11 @@ from acid.io.parquet.pin import Pin
 from acid.kernels.aggregate.states import sizes
 from acid.kernels.expr.evaluate import evaluate, keep
 from acid.kernels.hash.keys import Groups, index_rows
-from acid.kernels.scan.read import TILE_ID_BITS, Leaf, Reading, read, with_derived
+from acid.kernels.scan.read import ROW_ID_FIELD, TILE_ID_BITS, Leaf, Reading, read, with_derived
 from acid.plan.expr import Expr, columns_of, functions, literal
 from acid.sky import healpix, ranges
 from acid.sky.ranges import Ranges
 from acid.tables import concat, only, take
-
-_ROW_ID = pa.field(ROW_ID, pa.int64())
 
 
 def read_each(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None = None) -> dict[str, pa.Table]:
@@ -67,7 +65,7 @@ def with_margin(
         name: expr for name, expr in ((OWN, literal(False)), (SKY_ORDER, catalog.index)) if name in catalog.columns
     }
     names = {*catalog.stored_for(derived).columns, *spec.position, *columns_of(spec.index, *spec.terms)}
-    stored = replace(catalog, columns=(*names, *{ROW_ID} - names), fields={**catalog.fields, ROW_ID: _ROW_ID})
+    stored = replace(catalog, columns=(*names, *{ROW_ID} - names), fields={**catalog.fields, ROW_ID: ROW_ID_FIELD})
     rows = read(replace(stored, root=spec.root, pin=spec.pin), leaves, None)
     file = ints(rows[ROW_ID]) >> TILE_ID_BITS
     outside = np.flatnonzero(~ranges.contains(already, _index(rows, spec)))

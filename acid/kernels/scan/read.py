@@ -1,14 +1,13 @@
 """Reading a partition's rows from a catalog's files, decoding as little as its filters allow."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from upath import UPath
 
@@ -16,6 +15,7 @@ from acid.arrays import Ints, Values, distinct
 from acid.columns import OWN, ROW_ID, SKY_ORDER, HealpixColumn
 from acid.errors import ExecutionError
 from acid.io.filesystems import locations, storage
+from acid.io.parquet.coalescing import Form
 from acid.io.parquet.contents import Opening
 from acid.io.parquet.faults import Naming
 from acid.io.parquet.leaf import LeafFile
@@ -24,15 +24,18 @@ from acid.io.parquet.pin import Pin
 from acid.io.parquet.row_group import RowGroup
 from acid.io.parquet.steps import together
 from acid.kernels.expr.evaluate import evaluate, keep
+from acid.kernels.scan import small_files
 from acid.kernels.scan.narrowing import Narrowing, Top
+from acid.kernels.scan.small_files import SmallFile
 from acid.kernels.scan.statistics import rules_out
-from acid.plan.expr import Expr, Literal, columns_of, literal
+from acid.plan.expr import Expr, Literal, column, columns_of, functions, literal
 from acid.sky import ranges
 from acid.sky.ranges import Ranges
 from acid.tables import concat, empty, only, repeated, table_of
 from acid.tuning import tuning
 
 TILE_ID_BITS = 36
+ROW_ID_FIELD = pa.field(ROW_ID, pa.int64())
 _MANY_FILES = 16
 _NOT_OWN = literal(False)
 
@@ -70,9 +73,6 @@ class Reading:
         tested = sorted(columns_of(*terms).difference(self.columns)) if terms else []
         return [self.fields[name] for name in (*self.columns, *tested)]
 
-    def stored_fields(self, terms: tuple[Expr, ...]) -> list[pa.Field]:
-        return [each for each in self.fields_for(terms) if each.name not in (ROW_ID, SKY_ORDER)]
-
     def stored_for(self, derived: Mapping[str, Expr]) -> "Reading":
         """Return the reading of the stored columns, with those that the `derived` ones are computed from."""
         names = [*(name for name in self.columns if name not in derived), *sorted(columns_of(*derived.values()))]
@@ -80,10 +80,12 @@ class Reading:
 
 
 class _Piece(NamedTuple):
-    table: pa.Table
+    rows: pa.Table | SmallFile
     untested: tuple[Expr, ...] = ()
-    first_id: int | None = None  # of a whole file whose derived columns are still to be made
-    lowest: int | None = None  # its SKY_ORDER
+
+    def kind(self) -> tuple[tuple[Expr, ...], Form | None]:
+        """Consecutive pieces of one kind are decoded and filtered together."""
+        return self.untested, self.rows.encoded.form if isinstance(self.rows, SmallFile) else None
 
 
 def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None) -> pa.Table:
@@ -104,43 +106,54 @@ def _of_one_table(spec: Reading, leaves: Sequence[Leaf]) -> Iterator[None]:
 
 
 def _read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None) -> pa.Table:
-    tables = [empty(spec.fields[name] for name in spec.columns)]
     is_selective = sky is not None or spec.limit is not None or any(leaf.terms for leaf in leaves)
     opening = spec.opening(is_selective, len(leaves))
     if spec.limit is None:
-        decoded = storage.each(spec.root, lambda leaf: list(_pieces(spec, leaf, sky, opening)), leaves)
+        by_leaf = storage.each(spec.root, lambda leaf: list(_pieces(spec, leaf, sky, opening)), leaves)
         if sky is not None and not locations.is_local(spec.root):
             selective.load_kernels()  # while the footers are on their way
-        runs = groupby(chain.from_iterable(decoded), key=lambda piece: (piece.untested, piece.first_id is None))
-        for (terms, _), run in runs:
-            tables.append(only(keep(_joined(list(run), spec), terms), spec.columns))
+        table = _joined(spec, _tables(spec, chain.from_iterable(by_leaf)))
         # Many small pieces would be put together again by every later step that takes rows from them.
-        return concat(tables).combine_chunks() if len(leaves) > _MANY_FILES else concat(tables)
-    pieces = (piece for leaf in leaves for piece in _pieces(spec, leaf, sky, opening))
-    missing = spec.limit
-    while missing and (piece := next(pieces, None)):
-        tables.append(piece.table.slice(0, missing))
+        return table.combine_chunks() if min(len(leaves), table[0].num_chunks) > _MANY_FILES else table
+    ahead: Iterator[pa.Table] = (piece.rows for leaf in leaves for piece in _pieces(spec, leaf, sky, opening))
+    tables, missing = [], spec.limit
+    while missing and (table := next(ahead, None)) is not None:
+        tables.append(table.slice(0, missing))
         missing -= tables[-1].num_rows
-    return concat(tables)
+    return _joined(spec, tables)
+
+
+def _tables(spec: Reading, pieces: Iterable[_Piece]) -> Iterator[pa.Table]:
+    """Decode and filter whatever has not been yet."""
+    for (terms, form), run in groupby(pieces, _Piece.kind):
+        rows = (piece.rows for piece in run)
+        for table in small_files.tables(rows, spec.fields_for(terms)) if form else [concat(list(rows))]:
+            yield only(keep(table, terms), spec.columns)
+
+
+def _joined(spec: Reading, tables: Iterable[pa.Table]) -> pa.Table:
+    return concat(list(tables) or [empty(spec.fields_for(()))])
 
 
 def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
     """Return the rows that have these ascending ids."""
     fields, tiles = spec.fields_for(()), set(distinct(ids >> TILE_ID_BITS).tolist())
+    spec, opening = replace(spec, fields={**spec.fields, ROW_ID: ROW_ID_FIELD}), spec.opening(True, len(tiles))
+    is_wanted = (functions.in_values(column(ROW_ID_FIELD), pa.array(ids)),)
 
-    opening = spec.opening(True, len(tiles))
-
-    def found(leaf: Leaf) -> list[pa.Table]:
-        tables = []
+    def pieces(leaf: Leaf) -> Iterator[_Piece]:
         for file in _files(spec, leaf, opening):
+            if small := _small_file(spec, leaf._replace(terms=()), file, opening):
+                yield _Piece(small, is_wanted)
+                continue
             derived = _derived(spec, leaf, file)
             stored = spec.stored_for(derived).fields_for(())
             reads = together(RowGroup(file, at).read(stored, rows) for at, rows in file.locate(ids))
-            tables += [with_derived(table, derived, fields) for table in file.run(reads)]
-        return tables
+            yield from (_Piece(with_derived(table, derived, fields)) for table in file.run(reads))
 
     with _of_one_table(spec, wanted := [leaf for leaf in leaves if leaf.tile in tiles]):
-        rows = concat([empty(fields), *chain.from_iterable(storage.each(spec.root, found, wanted))])
+        by_leaf = storage.each(spec.root, lambda leaf: list(pieces(leaf)), wanted)
+        rows = _joined(spec, _tables(spec, chain.from_iterable(by_leaf)))
     if len(rows) != len(ids):
         raise ExecutionError(f"{locations.printable(spec.root)} changed while it was read.", "Run the query again.")
     return rows
@@ -182,38 +195,25 @@ def with_derived(table: pa.Table, derived: Mapping[str, Expr], fields: Sequence[
 
 def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None, opening: Opening) -> Iterator[_Piece]:
     for file in _files(spec, leaf, opening):
-        if piece := _small_file(spec, leaf, file):
-            yield piece
+        if small := _small_file(spec, leaf, file, opening):
+            yield _Piece(small, leaf.terms)
             continue
         derived = _derived(spec, leaf, file)
-        for table, untested, *_ in _stored_pieces(spec.stored_for(derived), leaf, file, sky):
+        for table, untested in _stored_pieces(spec.stored_for(derived), leaf, file, sky):
             yield _Piece(with_derived(table, derived, spec.fields_for(untested)), untested)
 
 
-def _small_file(spec: Reading, leaf: Leaf, file: LeafFile) -> _Piece | None:
-    """Decode a small file whole. Its filter and derived columns wait for `_joined`, which does many files at once."""
+def _small_file(spec: Reading, leaf: Leaf, file: LeafFile, opening: Opening) -> SmallFile | None:
+    """Read a file's columns without decoding them, if it is small and nothing in it can be skipped."""
     if spec.limit is not None or leaf.slicing or file.metadata.num_row_groups != 1 or OWN in spec.columns:
         return None
-    fields = spec.stored_fields(leaf.terms)
-    if not (fields and _is_small(file, fields)) or any(
-        rules_out(term, partial(file.statistics, 0)) for term in leaf.terms
-    ):
+    fields, statistics = small_files.stored(spec.fields_for(leaf.terms)), partial(file.statistics, 0)
+    if not (fields and _is_small(file, fields)) or any(rules_out(term, statistics) for term in leaf.terms):
         return None
     lowest = _lowest_index(spec, leaf, file) if SKY_ORDER in spec.columns else 0
-    return None if lowest is None else _Piece(file.read([0], fields), leaf.terms, file.first_id, lowest)
-
-
-def _joined(pieces: Sequence[_Piece], spec: Reading) -> pa.Table:
-    table = concat([piece.table for piece in pieces])
-    if pieces[0].first_id is None:
-        return table
-    counts = np.array([piece.table.num_rows for piece in pieces])
-    if SKY_ORDER in spec.columns:
-        table = table.append_column(SKY_ORDER, [np.repeat(np.array([piece.lowest for piece in pieces], int), counts)])
-    if ROW_ID in spec.fields:
-        shifts = np.array([piece.first_id for piece in pieces], int) - (np.cumsum(counts) - counts)
-        table = table.append_column(ROW_ID, [np.arange(len(table)) + np.repeat(shifts, counts)])
-    return table
+    if lowest is None or not (encoded := file.run(file.encoded(fields))):
+        return None
+    return SmallFile(encoded, file.first_id, lowest, partial(LeafFile, spec.root, file.path, 0, opening, spec.pin))
 
 
 def _stored_pieces(spec: Reading, leaf: Leaf, file: LeafFile, sky: Ranges | None) -> Iterator[_Piece]:

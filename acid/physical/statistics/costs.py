@@ -74,7 +74,7 @@ def weigh_tiles(load: Load, source: TiledSource, sky: Ranges, most: float, eager
         tiles, weights = _cut_by_rows(load, source, chosen, weights, doubtful, most)
     else:
         tiles, weights = _cut_by_area(tiles, weights, most, _finest(source))
-    wanted = np.unique(ranges.overlaps(sky, tiles)[1])
+    wanted = distinct(ranges.overlaps(sky, tiles)[1])
     return tiles[wanted], weights[wanted] + _FILE_BYTES
 
 
@@ -123,6 +123,8 @@ def _cut_by_rows(
 
 
 def _cut_by_area(tiles: Ranges, weights: Floats, most: float, finest: int) -> tuple[Ranges, Floats]:
+    if not (weights > most).any():
+        return tiles, weights
     spans = tiles[:, 1] - tiles[:, 0]
     wanted = 2 ** np.ceil(np.log2(np.maximum(weights / most, 1))).astype(np.int64)
     parts = np.minimum(wanted, np.maximum(spans >> ranges.shift(finest), 1))
