@@ -140,6 +140,7 @@ FUNCTIONS: dict[str, Bind] = {
     "epoch_prop": _epoch_prop,
     **{f"to_{name}": _of_values(partial(functions.convert, dtype=dtype), 1) for name, dtype in _CASTS.items()},
     "array_element": _of_values(partial(call, "list_element"), 2),
+    "position": _of_values(lambda part, text: call("strpos", text, part), 2),
     "if_then_else": _if_then_else,
     # SciSQL
     "scisql_s2ptinbox": _of_values(_in_ranges, 6),

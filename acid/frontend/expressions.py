@@ -136,7 +136,7 @@ class Binder:
                 test = self._test(node)
                 return call("not", test) if node.args.get("negate") else test
             case exp.Escape() if isinstance(node.this, exp.Like | exp.ILike):
-                test = self._like(node.this, node.expression.name)
+                test = self._like(node.this, node.expression)
                 return call("not", test) if node.this.args.get("negate") else test
             case exp.Case():
                 return self._case(node)
@@ -176,7 +176,7 @@ class Binder:
 
     def _test(self, node: exp.Expr) -> Expr:
         if isinstance(node, exp.Like | exp.ILike):
-            return self._like(node, None)
+            return self._like(node)
         subject = self.bind(node.this)
         if isinstance(node, exp.In):
             if node.args.get("query"):
@@ -202,12 +202,9 @@ class Binder:
             return call("isnan", subject)
         raise unsupported(node, "IS takes NULL, NAN, TRUE or FALSE.")
 
-    def _like(self, node: exp.Expr, escape: str | None) -> Expr:
+    def _like(self, node: exp.Expr, *escape: exp.Expr) -> Expr:
         only(node, "this", "expression", "negate")
-        pattern = self.bind(node.expression)
-        if isinstance(pattern, Literal) and isinstance(pattern.value, str):
-            pattern = literal(_escaped_by_backslash(pattern.value, escape))
-        return call(node.key, self.bind(node.this), pattern)
+        return call(node.key, self.bind(node.this), self.bind(node.expression), *map(self.bind, escape))
 
     def _case(self, node: exp.Case) -> Expr:
         subject = node.this and self.bind(node.this)
@@ -250,14 +247,6 @@ def _negated(expr: Expr) -> Expr:
     if isinstance(expr, Literal) and type(expr.value) in (int, float):
         return literal(-expr.value)
     return call("negate", expr)
-
-
-def _escaped_by_backslash(pattern: str, escape: str | None) -> str:
-    """Arrow's LIKE always escapes with a backslash; SQL's has no escape unless one is named."""
-    if escape is not None and len(escape) != 1:
-        raise ValidationError("ESCAPE takes one character.")
-    characters = iter(pattern)
-    return "".join("\\" + next(characters, "\\") if c == escape else "\\\\" if c == "\\" else c for c in characters)
 
 
 def _data_type(node: exp.DataType) -> tuple[pa.DataType, int | None]:

@@ -23,6 +23,7 @@ _DOTTED_NAME = re.compile(r"\w+\.[^./]+")
 # Keywords elsewhere, but likelier to be columns here.
 _NAMES = {"DEC", "RANGE", "OBJECT", "MAP", "LIST", "ARRAY", "STRUCT", "GLOB", "XOR", "SAMPLE", "UNKNOWN"}
 _TYPES = {"FLOAT": TokenType.DOUBLE, "INT8": TokenType.BIGINT}  # as in PostgreSQL
+_TRIMS = {"BOTH": "TRIM", "LEADING": "LTRIM", "TRAILING": "RTRIM"}
 
 
 class _Acid(Dialect):
@@ -44,7 +45,9 @@ class _Acid(Dialect):
         FUNCTIONS: ClassVar = {}
         NO_PAREN_FUNCTIONS: ClassVar = {}
         FUNCTION_PARSERS: ClassVar = {
-            name: parser.Parser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST", "SUBSTRING")
+            **{name: parser.Parser.FUNCTION_PARSERS[name] for name in ("CAST", "TRY_CAST", "SUBSTRING")},
+            "TRIM": lambda self: self._trim_as_call(),
+            "POSITION": lambda self: self._position_as_call(),
         }
         NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": parser.Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
         EXPONENT: ClassVar = {TokenType.DSTAR: exp.Pow}
@@ -56,6 +59,31 @@ class _Acid(Dialect):
             if parsed is not None:
                 parsed.meta[_SPAN] = first.start, self._prev.end + 1
             return parsed
+
+        def _trim_as_call(self) -> exp.Expr:
+            """Read `TRIM([side] [characters] FROM s)`, `TRIM(s[, characters])` or Gaia's `TRIM(side, s)`."""
+            name = "TRIM"
+            may_be_side = self._curr.token_type == TokenType.VAR and self._next.token_type != TokenType.R_PAREN
+            if may_be_side and self._match_texts(_TRIMS):
+                name = _TRIMS[self._prev.text.upper()]
+                self._match(TokenType.COMMA)
+            args = [] if self._curr.token_type == TokenType.FROM else self._parse_csv(self._parse_disjunction)
+            if self._match(TokenType.FROM):
+                args.insert(0, self._operand())
+            return exp.Anonymous(this=name, expressions=args)
+
+        def _position_as_call(self) -> exp.Expr:
+            """Read `POSITION(part IN s)`. With commas, it may be the Gaia archive's function or the user's."""
+            start, part = self._index, self._parse_bitwise()
+            if part and self._match(TokenType.IN):
+                return exp.Anonymous(this="STRPOS", expressions=[self._operand(), part])
+            self._retreat(start)
+            return exp.Anonymous(this="POSITION", expressions=self._parse_csv(self._parse_disjunction))
+
+        def _operand(self) -> Any:
+            if (operand := self._parse_disjunction()) is None:
+                self.raise_error("Expected a value")
+            return operand
 
         def _retreat(self, index: int) -> None:
             """sqlglot tries one reading and then another, which for some nestings takes exponential time."""

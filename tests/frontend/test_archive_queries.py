@@ -38,6 +38,10 @@ SOURCES = pa.table(
         "flux": RNG.choice([-5, 0, 360.5, 1e6, np.nan, np.inf], COUNT),
         "n": RNG.integers(-9, 10, COUNT, dtype=np.int16),
         "has_xp": pa.array(RNG.random(COUNT) < 0.5, mask=RNG.random(COUNT) < 0.1),
+        "name": pa.array(
+            RNG.choice(["Gaia DR3 12", "é Cen é", " a%b ", "a\\b", ""], COUNT), mask=RNG.random(COUNT) < 0.1
+        ),
+        "part": pa.array(RNG.choice(["%a%", "é", "C", "", "_a#%%", "a\\b", " a"], COUNT), mask=RNG.random(COUNT) < 0.1),
         "seen": np.datetime64("2020-01-01", "us") + np.arange(COUNT) * np.timedelta64(1, "h"),
     }
 )
@@ -100,6 +104,7 @@ def pixels_read(archive, condition):
         ("WIDTH_BUCKET(rv, 0, 1, 4) IS NULL", "rv IS NULL"),
         ("ESDC_GREATEST(n, 2) = 2 AND ivo_interval_overlaps(n, n + 2, 0, 9) = 1", "n BETWEEN -2 AND 2"),
         ("ivo_nocasematch(TO_CHAR(has_xp), 'TR%') = 1", "has_xp"),
+        ("ESDC_POSITION('a', ESDC_TRIM(LEADING, name)) = 1", "ltrim(name) LIKE 'a%'"),
         ("scisql_s2PtInBox(ra, dec, 300, -20, 40, 50) = 1", "(ra >= 300 OR ra <= 40) AND dec BETWEEN -20 AND 50"),
     ],
     ids=lambda text: text[:40],
@@ -118,6 +123,12 @@ def test_conditions(archive, ours, theirs):
         f"SELECT n - (SELECT n FROM g WHERE source_id = {IDS[7]}), (SELECT b FROM g WHERE n > 99) FROM g",
         "WITH s(k, v) AS (SELECT source_id, n FROM g) (SELECT k FROM s WHERE v > 0) ORDER BY k LIMIT 3",
         "SELECT q.n, rv FROM (SELECT y.n, y.rv FROM g x JOIN g y USING (source_id) ORDER BY rv LIMIT 9) q",
+        "SELECT POSITION('Cen' IN name), POSITION(part IN name || 'x'), POSITION(NULL IN name) FROM g",
+        "SELECT TRIM(BOTH 'é' FROM name), TRIM(LEADING FROM name), TRIM(TRAILING part FROM name), TRIM(FROM name), "
+        "TRIM(' é' FROM name), TRIM(name, part) FROM g",
+        "SELECT name LIKE part, name NOT ILIKE part || '%', name LIKE part ESCAPE '#', 'é' LIKE part FROM g",
+        "SELECT SUBSTRING(name, POSITION(' ' IN name) + 1), LEFT(name, n), RIGHT(name, n), REPLACE(name, part, name), "
+        "STARTS_WITH(name, part), CASE WHEN n >= 0 THEN SUBSTRING(name, 2, n) END FROM g",
         "SELECT * FROM (SELECT n, has_xp FROM g WHERE b > 60) x "
         "FULL JOIN (SELECT n, has_xp, l FROM g WHERE b < -60) y USING (n, has_xp)",
     ],

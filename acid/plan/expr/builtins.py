@@ -16,8 +16,6 @@ from acid.plan.expr.types import INT, as_timestamps
 from acid.sky import healpix, motion, ranges, rotations
 from acid.sky.sphere import separations
 
-_LONGEST_TEXT = 2**31
-
 
 def _null_where(test: Any, values: Any) -> Any:
     return pc.if_else(test, pa.scalar(None, values.type), values)
@@ -27,12 +25,12 @@ def _array(values: Any, length: int = 1) -> Any:
     return pa.repeat(values, length) if isinstance(values, pa.Scalar) else values
 
 
-def _like(values: Any, *args: Any) -> Any:
+def shaped_like(values: Any, *args: Any) -> Any:
     """Return the result as a scalar, if all the arguments were scalars."""
     return values[0] if all(isinstance(arg, pa.Scalar) for arg in args) else values
 
 
-def _broadcast(*args: Any) -> list[Any]:
+def broadcast(*args: Any) -> list[Any]:
     length = next((len(arg) for arg in args if not isinstance(arg, pa.Scalar)), 1)
     return [_array(arg, length) for arg in args]
 
@@ -150,36 +148,7 @@ def logarithm(first: Any, second: Any = None) -> Any:
 
 def cube_root(values: Any) -> Any:
     given = whole(_array(values))
-    return _like(pa.array(np.cbrt(floats(given)), mask=mask(given.is_null())), values)
-
-
-def concat(*parts: Any) -> Any:
-    return pc.binary_join_element_wise(*(pc.coalesce(part, "") for part in parts), "")
-
-
-def replace(values: Any, old: pa.Scalar, new: pa.Scalar) -> Any:
-    # Arrow never finishes replacing an empty pattern.
-    return pc.replace_substring(values, old.as_py(), new.as_py()) if old.as_py() else values
-
-
-def trim(side: Callable[..., Any], values: Any, characters: pa.Scalar | None = None) -> Any:
-    return side(values, " " if characters is None else characters.as_py())
-
-
-def substring(values: Any, start: pa.Scalar, count: pa.Scalar | None = None) -> Any:
-    """Cut out text, counting from 1, or from the end when `start` is negative."""
-    first = start.as_py()
-    size = _LONGEST_TEXT if count is None else min(count.as_py(), _LONGEST_TEXT)
-    if size < 0:
-        raise ValueError("the length is negative")
-    if first < 0:
-        return pc.utf8_slice_codeunits(values, max(first, -_LONGEST_TEXT), first + size if first + size < 0 else None)
-    first = min(first, _LONGEST_TEXT)
-    return pc.utf8_slice_codeunits(values, max(first - 1, 0), max(first - 1 + size, 0))
-
-
-def right(values: Any, count: pa.Scalar) -> Any:
-    return pc.utf8_slice_codeunits(values, -count.as_py(), None if count.as_py() else 0)
+    return shaped_like(pa.array(np.cbrt(floats(given)), mask=mask(given.is_null())), values)
 
 
 def length(values: Any) -> Any:
@@ -188,11 +157,11 @@ def length(values: Any) -> Any:
 
 def list_element(lists: Any, place: Any) -> Any:
     """Return an item, counting from 1, or from the end when negative. Outside the list it is null."""
-    many, places = _broadcast(lists, place)
+    many, places = broadcast(lists, place)
     sizes, wanted = ints(length(many).fill_null(0)), ints(places.fill_null(0))
     offset = np.where(wanted > 0, wanted - 1, sizes + wanted)
     rows = pa.array(np.cumsum(sizes) - sizes + offset, mask=(offset < 0) | (offset >= sizes))
-    return _like(pc.list_flatten(many).take(rows), lists, place)
+    return shaped_like(pc.list_flatten(many).take(rows), lists, place)
 
 
 def field(values: Any, name: str) -> Any:
@@ -206,7 +175,7 @@ def field(values: Any, name: str) -> Any:
 
 
 def _on_positions(compute: Callable[..., pa.Array], *args: Any) -> Any:
-    return _like(compute(*map(floats, _broadcast(*args))), *args)
+    return shaped_like(compute(*map(floats, broadcast(*args))), *args)
 
 
 def separation(*coordinates: Any) -> Any:
@@ -240,7 +209,7 @@ def propagated(part: int | None, *args: Any) -> Any:
 
 
 def moved(max_shift: float, *args: Any) -> pa.StructArray:
-    *position, shift = motion.moved(*map(floats, _broadcast(*args)))
+    *position, shift = motion.moved(*map(floats, broadcast(*args)))
     if shift > max_shift:
         raise ExecutionError(
             f"A row moves {shift:.6g} arcsec, and at_epoch allowed for {max_shift:.6g}: more than any star would.",
@@ -282,7 +251,7 @@ def healpix_centre(order: int, axis: int, index: Any) -> Any:
     if ((numbers < 0) | (numbers >= 12 * 4**order)).any():
         raise ExecutionError(f"At order {order}, a HEALPix index is from 0 to {12 * 4**order - 1}.")
     found = healpix.centres(order, numbers)[axis] if len(numbers) else np.empty(0)
-    return _like(pa.array(found, mask=mask(pixels.is_null())), index)
+    return shaped_like(pa.array(found, mask=mask(pixels.is_null())), index)
 
 
 def is_inside(test: Callable[..., Mask], *coordinates: Any) -> Any:

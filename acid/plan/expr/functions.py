@@ -13,7 +13,7 @@ import pyarrow.types as kinds
 
 from acid import datatypes
 from acid.errors import ValidationError, match_name, suggest
-from acid.plan.expr import Call, Expr, Literal, ValueSet, builtins, is_call, literal, types, walk
+from acid.plan.expr import Call, Expr, Literal, ValueSet, builtins, is_call, literal, texts, types, walk
 from acid.plan.expr.lists import OverItems, any_list, item_by_item
 from acid.plan.expr.types import BOOL, condition, flat, integer, listy, number, real, text
 from acid.sky import polygons
@@ -40,6 +40,10 @@ def _takes(
         return [param(arg) for param, arg in zip(params, args, strict=False)]
 
     return Function((len(params) - optional, len(params)), check, run, can_fail)
+
+
+def _of_text(run: Callable[..., Any], *settings: Callable[[Expr], Expr], optional: int = 0) -> Function:
+    return _takes(partial(texts.for_each_setting, run), text, *settings, optional=optional)
 
 
 def _constant(param: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -78,13 +82,19 @@ def _mask(args: Sequence[Expr]) -> list[Expr]:
 
 def _regex(arg: Expr) -> Expr:
     """Check a pattern now, since Arrow compiles one only once it has a row to test."""
-    pattern = _PATTERN(arg)
+    pattern = _constant(text)(arg)
     assert isinstance(pattern, Literal)
     try:
         pc.match_substring_regex("", pattern.value)
     except pa.ArrowInvalid as error:
         raise ValidationError(f"{error}.") from None
     return pattern
+
+
+def _character(arg: Expr) -> Expr:
+    if not (isinstance(arg, Literal) and isinstance(arg.value, str) and len(arg.value) == 1):
+        raise ValidationError("ESCAPE takes one character.")
+    return arg
 
 
 def _signed(arg: Expr) -> Expr:
@@ -100,7 +110,7 @@ def _any(arg: Expr) -> Expr:
     return arg
 
 
-_PATTERN, _COUNT = _constant(text), _constant(integer)
+_COUNT = _constant(integer)
 _COMPARISONS = {"=": "equal", "<>": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _OF_A_REAL = "sqrt exp expm1 ln log10 log2 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
 
@@ -150,23 +160,24 @@ FUNCTIONS: dict[str, Function] = {
     ">>": Function((2, 2), _bits, pc.shift_right_checked, can_fail=True),
     # text
     "||": Function((2, 2), _each(_as_text), lambda *parts: pc.binary_join_element_wise(*parts, "")),
-    "concat": Function((1, math.inf), _each(_as_text), builtins.concat),
-    "like": _takes(lambda s, pattern: pc.match_like(s, pattern.as_py()), text, _PATTERN),
-    "ilike": _takes(lambda s, pattern: pc.match_like(s, pattern.as_py(), ignore_case=True), text, _PATTERN),
-    "regexp_matches": _takes(lambda s, pattern: pc.match_substring_regex(s, pattern.as_py()), text, _regex),
-    "starts_with": _takes(lambda s, part: pc.starts_with(s, part.as_py()), text, _PATTERN),
-    "ends_with": _takes(lambda s, part: pc.ends_with(s, part.as_py()), text, _PATTERN),
-    "contains": _takes(lambda s, part: pc.match_substring(s, part.as_py()), text, _PATTERN),
-    "replace": _takes(builtins.replace, text, _PATTERN, _PATTERN),
+    "concat": Function((1, math.inf), _each(_as_text), texts.concat),
+    "like": _of_text(texts.like, text, _character, optional=1),
+    "ilike": _of_text(partial(texts.like, ignore_case=True), text, _character, optional=1),
+    "regexp_matches": _of_text(pc.match_substring_regex, _regex),
+    "starts_with": _of_text(pc.starts_with, text),
+    "ends_with": _of_text(pc.ends_with, text),
+    "contains": _of_text(pc.match_substring, text),
+    "strpos": _of_text(texts.strpos, text),
+    "replace": _of_text(texts.replace, text, text),
     "lower": _takes(pc.utf8_lower, text),
     "upper": _takes(pc.utf8_upper, text),
     "reverse": _takes(pc.utf8_reverse, text),
-    "trim": _takes(partial(builtins.trim, pc.utf8_trim), text, _PATTERN, optional=1),
-    "ltrim": _takes(partial(builtins.trim, pc.utf8_ltrim), text, _PATTERN, optional=1),
-    "rtrim": _takes(partial(builtins.trim, pc.utf8_rtrim), text, _PATTERN, optional=1),
-    "substring": _takes(builtins.substring, text, _COUNT, _COUNT, optional=1),
-    "left": _takes(lambda s, n: pc.utf8_slice_codeunits(s, 0, n.as_py()), text, _COUNT),
-    "right": _takes(builtins.right, text, _COUNT),
+    "trim": _of_text(partial(texts.trim, pc.utf8_trim), text, optional=1),
+    "ltrim": _of_text(partial(texts.trim, pc.utf8_ltrim), text, optional=1),
+    "rtrim": _of_text(partial(texts.trim, pc.utf8_rtrim), text, optional=1),
+    "substring": _of_text(texts.substring, integer, integer, optional=1),
+    "left": _of_text(texts.left, integer),
+    "right": _of_text(texts.right, integer),
     "length": _takes(builtins.length, lambda arg: arg if datatypes.is_list(arg.type) else text(arg)),
     # lists; their statistics are in `aggregates`
     "list_length": _takes(builtins.length, listy),
@@ -439,6 +450,8 @@ def _call_can_fail(expr: Call) -> bool:
         widens |= kinds.is_integer(source) and expr.type == types.ANY_INTEGER
         widens |= kinds.is_integer(source) and datatypes.common_type(source, expr.type) == expr.type
         return not (widens or kinds.is_dictionary(source) or (datatypes.is_number(source) and expr.type == types.FLOAT))
+    if expr.name == "substring":  # a length may turn out to be negative
+        return not all(isinstance(length, Literal) and (length.value or 0) >= 0 for length in expr.args[2:])
     if expr.name in _CAN_FAIL:
         return True
     function = FUNCTIONS.get(expr.name)
