@@ -89,7 +89,7 @@ def _of_one_row(binder: Binder, node: exp.Anonymous) -> Expr:
         return binder.names.call_on_columns(theirs, binder.scope.rows, list(map(binder.bind, node.expressions)))
     if name in _UNRESERVED:
         return _UNRESERVED[name](binder, node.expressions)
-    if name == "rand" and (binder.text.is_adql or binder.text.archive_table):
+    if name == "rand" and binder.text.is_from_archive:
         return archive_functions.random(binder, node)
     if name in ("rand", "random"):
         raise ValidationError(f"There is no {name.upper()}: a query gives one answer.", "Use sample(fraction, seed=).")
@@ -189,7 +189,7 @@ def _frame(binder: Binder, spec: exp.WindowSpec) -> Frame:
 def misplaced_subquery() -> ValidationError:
     return ValidationError(
         "A subquery cannot stand here.",
-        "Subqueries go in FROM and JOIN, or in the select list or WHERE: after IN or EXISTS, or as a single value.",
+        "Subqueries go in FROM and JOIN, or in the select list, WHERE or HAVING: as a value, or after IN or EXISTS.",
     )
 
 

@@ -11,11 +11,20 @@ from sqlglot import exp
 from acid.errors import ValidationError
 from acid.frontend import adql, calls, division
 from acid.frontend.scope import Names, Scope
-from acid.frontend.syntax import Text, as_written, only, unsupported
+from acid.frontend.syntax import Text, as_written, only, parts, unsupported
 from acid.frontend.tokens import ids_in
 from acid.plan.expr import Expr, Literal, SortKey, bounded, functions, literal, types
 from acid.plan.expr.functions import call
 from acid.plan.expr.lists import item_by_item
+
+COMPARISONS: dict[type[exp.Expr], str] = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+}
 
 _BINARY: dict[type[exp.Expr], str] = {
     exp.Add: "+",
@@ -24,12 +33,7 @@ _BINARY: dict[type[exp.Expr], str] = {
     exp.Div: "/",
     exp.Mod: "%",
     exp.IntDiv: "div",
-    exp.EQ: "=",
-    exp.NEQ: "<>",
-    exp.LT: "<",
-    exp.LTE: "<=",
-    exp.GT: ">",
-    exp.GTE: ">=",
+    **COMPARISONS,
     exp.NullSafeNEQ: "is_distinct",
     exp.BitwiseAnd: "&",
     exp.BitwiseOr: "|",
@@ -94,6 +98,9 @@ class Binder:
     def _bind(self, node: exp.Expr) -> Expr:
         if id(node) in self.subqueries:
             return self.subqueries[id(node)]
+        if isinstance(node, exp.EQ | exp.NEQ) and isinstance(node.this, exp.Tuple):
+            equal = self._equal_rows(node.this, node.expression)
+            return equal if isinstance(node, exp.EQ) else call("not", equal)
         if type(node) in _BINARY:
             only(node, "this", "expression", "safe", "typed")
             _check_grouping(node)
@@ -151,7 +158,7 @@ class Binder:
                 return call("substring", *map(self.bind, given))
             case exp.Anonymous() | exp.Filter() | exp.WithinGroup() | exp.Window():
                 return calls.bind(self, node)
-            case exp.Subquery() | exp.Select() | exp.Exists():
+            case exp.Subquery() | exp.Select() | exp.SubqueryPredicate():
                 raise calls.misplaced_subquery()
         raise unsupported(node)
 
@@ -177,14 +184,9 @@ class Binder:
     def _test(self, node: exp.Expr) -> Expr:
         if isinstance(node, exp.Like | exp.ILike):
             return self._like(node)
-        subject = self.bind(node.this)
         if isinstance(node, exp.In):
-            if node.args.get("query"):
-                raise calls.misplaced_subquery()
-            only(node, "this", "expressions", "negate")
-            if len(node.expressions) == 1 and isinstance(ids := node.expressions[0], exp.RawString):
-                return functions.is_among(subject, ids_in(ids.name))
-            return functions.is_in(subject, [self._bind(choice) for choice in node.expressions])
+            return self._in(node)
+        subject = self.bind(node.this)
         if isinstance(node, exp.Between):
             only(node, "this", "low", "high", "negate")
             return call(
@@ -202,6 +204,24 @@ class Binder:
             return call("isnan", subject)
         raise unsupported(node, "IS takes NULL, NAN, TRUE or FALSE.")
 
+    def _in(self, node: exp.In) -> Expr:
+        if node.args.get("query"):
+            raise calls.misplaced_subquery()
+        only(node, "this", "expressions", "negate")
+        if isinstance(node.this, exp.Tuple):
+            return functions.any_of([self._equal_rows(node.this, row) for row in node.expressions] or [literal(False)])
+        if len(node.expressions) == 1 and isinstance(ids := node.expressions[0], exp.RawString):
+            return functions.is_among(self.bind(node.this), ids_in(ids.name))
+        return functions.is_in(self.bind(node.this), [self._bind(choice) for choice in node.expressions])
+
+    def _equal_rows(self, one: exp.Expr, other: exp.Expr) -> Expr:
+        if len(row_of(one)) != len(row_of(other)):
+            raise ValidationError(
+                "The two sides have different numbers of values.", "Write (a, b) IN ((1, 2), (3, 4))."
+            )
+        pairs = zip(row_of(one), row_of(other), strict=True)
+        return functions.all_of([call("=", *map(self.bind, pair)) for pair in pairs])
+
     def _like(self, node: exp.Expr, *escape: exp.Expr) -> Expr:
         only(node, "this", "expression", "negate")
         return call(node.key, self.bind(node.this), self.bind(node.expression), *map(self.bind, escape))
@@ -214,6 +234,11 @@ class Binder:
             branches.append((call("=", subject, test) if subject else test, self.bind(branch.args["true"])))
         default = node.args.get("default")
         return functions.case(branches, self.bind(default) if default else literal(None))
+
+
+def row_of(node: exp.Expr) -> list[exp.Expr]:
+    """Return the values of `(a, b)`, or else the one value."""
+    return parts(node) if isinstance(node, exp.Tuple) else [node]
 
 
 def _check_grouping(node: exp.Expr) -> None:

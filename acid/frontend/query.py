@@ -11,21 +11,19 @@ from sqlglot import exp
 
 from acid.catalog.memory import TableSource
 from acid.errors import ParseError, ValidationError, match_name, suggest
-from acid.frontend import comma_joins, set_operations, subqueries, unnest
-from acid.frontend.calls import ONCE_EACH
+from acid.frontend import comma_joins, grouping, set_operations, subqueries, unnest
 from acid.frontend.expressions import Binder
 from acid.frontend.joins import bind_join, conjuncts
 from acid.frontend.scope import Names, Scope, Selected
-from acid.frontend.select_list import bind_items, standard_names
+from acid.frontend.select_list import bind_items, standard_names, told_apart
 from acid.frontend.syntax import Text, only, parts, unsupported
 from acid.plan import verbs
-from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, aggregates, is_call, literal, rewrite, walk
+from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, literal, rewrite, walk
 from acid.plan.expr.aggregates import MANY_ROWS
-from acid.plan.expr.functions import all_of, call, case
+from acid.plan.expr.functions import all_of
 from acid.plan.nodes import Aggregate, Project
 from acid.plan.relation import Relation
 from acid.plan.verbs import Items, joins
-from acid.wording import unused_name
 
 _CLAUSES = "expressions from_ joins where group having qualify windows order limit offset distinct with_".split()
 
@@ -158,7 +156,7 @@ class _Query:
         synonyms = standard_names(binder, node.expressions, items)
         if self.text.is_adql:
             renamed = {name: standard for standard, name in synonyms.items()}
-            items, synonyms = [(renamed.get(name, name), expr) for name, expr in items], {}
+            items, synonyms = told_apart([(renamed.get(name, name), expr) for name, expr in items]), {}
         binder = binder.seeing(dict(items))
         rows = self.filtered(binder, conjuncts(where.this) if (where := node.args.get("where")) else [])
         rows = self._limited(binder, node, self._shaped(binder, node, rows, items, synonyms, scalars))
@@ -218,10 +216,9 @@ class _Query:
         keys = _group_keys(binder, node.args["group"], items) if node.args.get("group") else None
         key_names = {key.name for key in keys or () if isinstance(key, Column)}
         after_groups = binder.seeing({name: expr for name, expr in items if name not in key_names}, first=True)
-        having, qualify = (
-            after_groups.bind(part.this) if (part := node.args.get(key)) else literal(True)
-            for key in ("having", "qualify")
-        )
+        of_groups, of_windows = node.args.get("having"), node.args.get("qualify")
+        having = subqueries.bind_having(after_groups, of_groups) if of_groups else literal(True)
+        qualify = after_groups.bind(of_windows.this) if of_windows else literal(True)
         ordered_by = parts(node.args["order"]) if node.args.get("order") else []
         also = {standard: dict(items)[name] for standard, name in synonyms.items()}
         order = [key for item in ordered_by for key in _order_keys(binder, item, items, also)]
@@ -230,16 +227,18 @@ class _Query:
             only(distinct, "on")
             firsts = [_listed(binder, key, items) for key in parts(on)] if (on := distinct.args.get("on")) else []
         exprs = [having, qualify, *(expr for _, expr in items), *(key.expr for key in order), *firsts]
-        if keys is not None or node.args.get("having") or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
-            rows, exprs = _without_repeats(rows, keys or [], exprs)
+        if keys is not None or of_groups or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
+            if keys and self.text.is_from_archive:
+                keys += grouping.dependent_columns(self.names, rows, keys, exprs, scalars)
+            rows, exprs = grouping.without_repeats(rows, keys or [], exprs)
             rows, exprs = verbs.group(rows, keys or (), exprs, constants=scalars)
             again: dict[Expr, Expr] = {}
             for value in dict.fromkeys(part for part in walk(*exprs) if part in scalars and part not in (keys or ())):
                 rows, again[value] = _with_scalar(rows, scalars[value])
             exprs = [rewrite(expr, again.get) for expr in exprs]
-        rows = verbs.where(rows, exprs[0]) if node.args.get("having") else rows
+        rows = subqueries.having(self, binder, rows, of_groups, exprs[0]) if of_groups else rows
         rows, (qualify, *exprs) = verbs.windows(rows, exprs[1:])
-        rows = verbs.where(rows, qualify) if node.args.get("qualify") else rows
+        rows = verbs.where(rows, qualify) if of_windows else rows
         rows, exprs = verbs.unnested(rows, exprs)
         if distinct and not firsts:
             rows, exprs = verbs.group(rows, exprs[: len(items)], exprs)
@@ -248,10 +247,8 @@ class _Query:
             rows = verbs.sort(rows, [SortKey(expr, key.descending) for expr, key in restated])
         if firsts:
             rows = verbs.distinct_on(rows, exprs[-len(firsts) :])
-        names: list[str] = []
-        for name, _ in items:
-            names.append(unused_name(name, names) if self.keeps_repeats else name)
-        return verbs.select(rows, list(zip(names, exprs, strict=False)))
+        named = [(name, expr) for (name, _), expr in zip(items, exprs, strict=False)]
+        return verbs.select(rows, told_apart(named) if self.keeps_repeats else named)
 
     def _limited(self, binder: Binder, node: exp.Query, rows: Relation) -> Relation:
         counts = {}
@@ -271,20 +268,6 @@ class _Query:
 def _with_scalar(rows: Relation, subquery: Relation) -> tuple[Relation, Expr]:
     rows, [value] = joins.beside(rows, subquery, [subquery.node.column(subquery.columns[0])])
     return rows, value
-
-
-def _without_repeats(rows: Relation, keys: list[Expr], exprs: list[Expr]) -> tuple[Relation, list[Expr]]:
-    """For SUM(DISTINCT x) and AVG(DISTINCT x), make x null in all but one of the rows of a group that share it."""
-    if not (marked := list(dict.fromkeys(part for part in walk(*exprs) if is_call(part, ONCE_EACH)))):
-        return rows, exprs
-    rows, places = verbs.windows(
-        rows, [aggregates.window("row_number", [], [*keys, *at.args], [], None) for at in marked]
-    )
-    firsts = {
-        part: case([(call("=", place, literal(1)), part.args[0])], literal(None))
-        for part, place in zip(marked, places, strict=True)
-    }
-    return rows, [rewrite(expr, firsts.get) for expr in exprs]
 
 
 def _check_named_once(nodes: Iterable[exp.Expr], plural: str) -> None:
@@ -310,12 +293,10 @@ def _aliased(rows: Relation, node: exp.Expr) -> Relation:
 
 
 def _scalar_subqueries(select: exp.Select) -> Iterator[exp.Expr]:
-    """Yield the subqueries that stand as values, and each IN or EXISTS that is not simply a term of WHERE."""
+    """Yield the subqueries that stand as values, and each test of one that is a value of the rows."""
     for clause in [*select.expressions, *filter(None, map(select.args.get, ("where", "having", "qualify", "order")))]:
-        for node in reversed(list(clause.walk(prune=lambda part: isinstance(part, exp.Query)))):  # inner ones first
-            is_test = isinstance(node, exp.Exists) or (isinstance(node, exp.In) and node.args.get("query"))
-            is_value = isinstance(node, exp.Subquery) and node.arg_key != "query"
-            if is_value or (is_test and clause.arg_key != "having" and not subqueries.is_term(node)):
+        for node in subqueries.in_clause(clause):
+            if isinstance(node, exp.Subquery) or not (subqueries.is_term(node) or subqueries.is_of_groups(node)):
                 yield node
 
 

@@ -40,6 +40,14 @@ def standard_names(binder: Binder, nodes: Sequence[exp.Expr], items: Sequence[tu
     return found
 
 
+def told_apart(items: Sequence[tuple[str, Expr]]) -> list[tuple[str, Expr]]:
+    """Give a number to each name that an earlier item has."""
+    written, named = {name for name, _ in items}, dict[str, Expr]()
+    for name, expr in items:
+        named[unused_name(name, {*written, *named}) if name in named else name] = expr
+    return list(named.items())
+
+
 def _name(binder: Binder, node: exp.Expr, expr: Expr, taken: dict[str, Expr]) -> str:
     if isinstance(node, exp.Column) and (path := _path(expr)):
         return path if taken.get(path, expr) == expr else unused_name(path, taken)

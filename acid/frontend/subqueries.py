@@ -1,26 +1,32 @@
-"""The terms of WHERE that hold a subquery: [NOT] EXISTS and [NOT] IN. Each is a semi join or an anti join.
+"""The tests that hold a subquery: EXISTS, IN, and a comparison with ANY or ALL.
 
-Anywhere else, such as under OR, the test is a value that is joined on to each row.
+As a term of WHERE, each is a semi join or an anti join. Anywhere else, such as under OR, it is a value that is joined
+on to each row.
 """
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol, Self
+from functools import partial
+from typing import NamedTuple, Protocol, Self
 
 from sqlglot import exp
 
 from acid.errors import ValidationError
-from acid.frontend.expressions import Binder
+from acid.frontend import choices
+from acid.frontend.expressions import COMPARISONS, Binder, row_of
 from acid.frontend.joins import conjuncts, is_spatial, join_on, set_apart
 from acid.frontend.scope import CorrelatedError, Names, Scope
 from acid.frontend.select_list import bind_items
 from acid.plan import verbs
-from acid.plan.expr import Expr, aggregates, functions, literal, walk
-from acid.plan.expr.functions import call
+from acid.plan.expr import Call, Expr, aggregates, literal, rewrite, terms_of, types, walk
+from acid.plan.expr.functions import all_of, call
 from acid.plan.properties import JoinKind
 from acid.plan.relation import Relation
 from acid.plan.verbs import joins
 
 _PLAIN_CLAUSES = {"expressions", "from_", "joins", "where", "distinct"}
+_DEFERRED = "subquery_test"  # a call that stands for a test in HAVING until there are groups
 
 
 class Queries(Protocol):
@@ -35,30 +41,73 @@ class Queries(Protocol):
     def filtered(self, binder: Binder, terms: list[exp.Expr]) -> Relation: ...
 
 
+class _Test(NamedTuple):
+    """This asks whether any row of a query passes a comparison. With no subjects, every row does, as in EXISTS."""
+
+    query: exp.Expr
+    subjects: Sequence[exp.Expr] = ()
+    negated: bool = False
+    sign: str = "="
+    seeks_failure: bool = False  # ALL holds when no row fails
+
+    @property
+    def is_membership(self) -> bool:
+        return self.sign == "=" and not self.seeks_failure
+
+    def passed_by(self, subjects: Sequence[Expr], *values: Expr) -> Expr:
+        holds = all_of([call(self.sign, *pair) for pair in zip(subjects, values, strict=True)])
+        return call("not", holds) if self.seeks_failure else holds
+
+    def check_width(self, columns: int) -> None:
+        if self.subjects and columns != len(self.subjects):
+            wanted = "one column" if len(self.subjects) == 1 else f"{len(self.subjects)} columns"
+            raise ValidationError(f"The subquery of IN, ANY or ALL must give {wanted}.")
+        if len(self.subjects) > 1 and not self.is_membership:
+            raise ValidationError("Several values can be compared with a subquery only by IN or NOT IN.")
+
+
+def _test_of(node: exp.Expr) -> _Test | None:
+    if isinstance(node, exp.Exists):
+        return _Test(node.this)
+    if isinstance(node, exp.In) and (query := node.args.get("query")):
+        return _Test(query, row_of(node.this), bool(node.args.get("negate")))
+    if type(node) not in COMPARISONS or not isinstance(node.expression, exp.Any | exp.All):
+        return None
+    sign, is_all = COMPARISONS[type(node)], isinstance(node.expression, exp.All)
+    if is_all and sign == "<>":
+        return _Test(node.expression.this, row_of(node.this), negated=True)
+    return _Test(node.expression.this, row_of(node.this), is_all, sign, is_all)
+
+
+def in_clause(clause: exp.Expr) -> Iterator[exp.Expr]:
+    """Yield the tests of a clause, and the subqueries that stand as values. Inner ones come first."""
+    for node in reversed(list(clause.walk(prune=lambda part: isinstance(part, exp.Query)))):
+        if _test_of(node) or (isinstance(node, exp.Subquery) and node.arg_key != "query"):
+            yield node
+
+
 def passing(queries: Queries, binder: Binder, rows: Relation, term: exp.Expr) -> Relation | None:
     """Return the rows that pass the term, or None if it is not one of these."""
     negated = False
     while isinstance(term, exp.Not | exp.Paren):
         negated, term = negated ^ isinstance(term, exp.Not), term.this
-    if isinstance(term, exp.Exists):
-        query, subject = term.this, None
-    elif isinstance(term, exp.In) and term.args.get("query"):
-        negated, query = negated ^ bool(term.args.get("negate")), term.args["query"]
-        rows, [subject] = rows.with_hidden([binder.bind(term.this)], "subject")
-    else:
+    if (test := _test_of(term)) is None:
         return None
+    test = test._replace(negated=test.negated ^ negated)
+    rows, subjects = _with_subjects(rows, list(map(binder.bind, test.subjects)))
     inner = queries.inside(binder.scope)
     try:
-        if any(map(is_spatial, _terms(query.unnest()))):
-            return _correlated(inner, binder, rows, query.unnest(), subject, negated)
-        found = inner.bind(query)
+        if any(map(is_spatial, _terms(test))):
+            return _correlated(inner, binder, rows, test, subjects)
+        found = inner.bind(test.query)
     except CorrelatedError:
-        if not _is_plain(query.unnest()):
+        if not _is_plain(test):
             raise
-        return _correlated(inner, binder, rows, query.unnest(), subject, negated)
-    if subject is None:
-        return _if_any(rows, found, negated)
-    return _among(rows, subject, found, negated)
+        return _correlated(inner, binder, rows, test, subjects)
+    test.check_width(len(found.columns))
+    if subjects and test.is_membership:
+        return choices.among(rows, subjects, found, negated=test.negated)
+    return verbs.where(*_with_value(rows, test, subjects, found))
 
 
 def is_term(node: exp.Expr) -> bool:
@@ -70,22 +119,62 @@ def is_term(node: exp.Expr) -> bool:
     return isinstance(above, exp.Where) and isinstance(above.parent, exp.Select)
 
 
-def with_answer(queries: Queries, binder: Binder, rows: Relation, test: exp.Expr) -> tuple[Relation, Expr]:
-    """Return the rows with what an IN or EXISTS needs from its subquery, which is not correlated, and its value."""
-    found = queries.inside(binder.scope).bind(test.args.get("query") or test.this)
-    if isinstance(test, exp.Exists):
+def is_of_groups(node: exp.Expr) -> bool:
+    """Whether this is a test in HAVING that is not inside an aggregate."""
+    above = node.parent
+    while above and not isinstance(above, exp.Having | exp.Query | exp.Filter):
+        if isinstance(above, exp.Anonymous) and aggregates.is_aggregate(above.name.lower()):
+            return False
+        above = above.parent
+    return isinstance(above, exp.Having) and _test_of(node) is not None
+
+
+def with_answer(
+    queries: Queries, binder: Binder, rows: Relation, node: exp.Expr, subjects: Sequence[Expr] | None = None
+) -> tuple[Relation, Expr]:
+    """Return the rows with what a test needs from its subquery, which is not correlated, and the test's value."""
+    test = _test_of(node)
+    assert test
+    found = queries.inside(binder.scope).bind(test.query)
+    test.check_width(len(found.columns))
+    rows, subjects = _with_subjects(rows, list(map(binder.bind, test.subjects)) if subjects is None else subjects)
+    return _with_value(rows, test, subjects, found)
+
+
+def bind_having(binder: Binder, clause: exp.Expr) -> Expr:
+    """Bind HAVING with a call in the place of each test. Its arguments are the subjects, which grouping restates."""
+    for node in filter(is_of_groups, in_clause(clause)):
+        test = _test_of(node)
+        assert test
+        deferred = Call(types.BOOL, tuple(map(binder.bind, test.subjects)), _DEFERRED, id(node))
+        binder = replace(binder, subqueries={**binder.subqueries, id(node): deferred})
+    return binder.bind(clause.this)
+
+
+def having(queries: Queries, binder: Binder, groups: Relation, clause: exp.Expr, condition: Expr) -> Relation:
+    """Return the groups that pass what `bind_having` made of the clause."""
+    for node in filter(is_of_groups, in_clause(clause)):
+        for deferred in {part for part in walk(condition) if isinstance(part, Call) and part.option == id(node)}:
+            with binder.text.blaming(node):
+                groups, answer = with_answer(queries, binder, groups, node, deferred.args)
+            condition = rewrite(condition, dict[Expr, Expr]({deferred: answer}).get)
+    return verbs.where(groups, condition)
+
+
+def _with_subjects(rows: Relation, subjects: Sequence[Expr]) -> tuple[Relation, Sequence[Expr]]:
+    aggregates.forbid(aggregates.MANY_ROWS, "the left side of IN, ANY or ALL", *subjects)
+    return rows.with_hidden(subjects, "subject")
+
+
+def _with_value(rows: Relation, test: _Test, subjects: Sequence[Expr], found: Relation) -> tuple[Relation, Expr]:
+    if not subjects:
         rows, [count] = joins.beside(rows, *_count(found, 1))
-        return rows, call(">", count, literal(0))
-    subject = binder.bind(test.this)
-    aggregates.forbid(aggregates.MANY_ROWS, "the left side of IN (SELECT ...)", subject)
-    rows, [subject] = rows.with_hidden([subject], "subject")
-    distinct, match = _choices(rows, found)
-    rows = replace(joins.join(rows, distinct, [call("=", subject, match)], how=JoinKind.LEFT), columns=rows.columns)
-    rows, is_known = _with_certainty(rows, subject, found)
-    answer = functions.case(
-        [(call("not", call("is_null", match)), literal(True)), (is_known, literal(False))], literal(None)
-    )
-    return rows, call("not", answer) if test.args.get("negate") else answer
+        return rows, call("=" if test.negated else ">", count, literal(0))
+    if test.is_membership:
+        rows, answer = choices.with_membership(rows, subjects, found)
+    else:
+        rows, answer = choices.with_any(rows, partial(test.passed_by, subjects), found)
+    return rows, call("not", answer) if test.negated else answer
 
 
 def has_a_row(names: Names, found: Relation) -> bool:
@@ -102,48 +191,26 @@ def _count(found: Relation, most: int) -> tuple[Relation, list[Expr]]:
     return verbs.group(verbs.limit(found, most), (), [aggregates.aggregate("count", [])])
 
 
-def _is_plain(query: exp.Expr) -> bool:
-    return isinstance(query, exp.Select) and {key for key, part in query.args.items() if part} <= _PLAIN_CLAUSES
+def _is_plain(test: _Test) -> bool:
+    """Whether the subquery only filters rows. A limit of one or more makes no difference to EXISTS."""
+    query = test.query.unnest()
+    clauses = {key for key, part in query.args.items() if part}
+    if not test.subjects and (limit := query.args.get("limit")) and re.fullmatch("LIMIT [1-9][0-9]*", limit.sql()):
+        clauses.remove("limit")
+    return isinstance(query, exp.Select) and clauses <= _PLAIN_CLAUSES
 
 
-def _terms(query: exp.Expr) -> list[exp.Expr]:
-    return conjuncts(where.this) if _is_plain(query) and (where := query.args.get("where")) else []
+def _terms(test: _Test) -> list[exp.Expr]:
+    return conjuncts(where.this) if _is_plain(test) and (where := test.query.unnest().args.get("where")) else []
 
 
-def _if_any(rows: Relation, found: Relation, negated: bool) -> Relation:
-    rows, [some] = joins.beside(rows, *_count(found, 1))
-    return verbs.where(rows, call("=" if negated else ">", some, literal(0)))
-
-
-def _among(rows: Relation, subject: Expr, found: Relation, negated: bool) -> Relation:
-    distinct, match = _choices(rows, found)
-    rows = joins.join(rows, distinct, [call("=", subject, match)], how=JoinKind.ANTI if negated else JoinKind.SEMI)
-    return verbs.where(*_with_certainty(rows, subject, found)) if negated else rows
-
-
-def _choices(rows: Relation, found: Relation) -> tuple[Relation, Expr]:
-    if len(found.columns) != 1:
-        raise ValidationError("The subquery of IN must give one column.")
-    choice = found.node.column(found.columns[0])
-    distinct, _ = joins.set_apart(rows, verbs.aggregate(found, [("$choice", choice)], ()))
-    return distinct, distinct.node.column(distinct.columns[0])
-
-
-def _with_certainty(rows: Relation, subject: Expr, found: Relation) -> tuple[Relation, Expr]:
-    """A miss is unknown for a null subject, and when a choice is null. Over no choices it is certain."""
-    is_null = call("is_null", found.node.column(found.columns[0]))
-    rows, [has_null] = joins.beside(rows, *verbs.group(found, (), [aggregates.aggregate("any", [is_null])]))
-    return rows, call("or", call("is_null", has_null), call("not", call("or", has_null, call("is_null", subject))))
-
-
-def _correlated(
-    queries: Queries, outer: Binder, rows: Relation, query: exp.Expr, subject: Expr | None, negated: bool
-) -> Relation:
+def _correlated(queries: Queries, outer: Binder, rows: Relation, test: _Test, subjects: Sequence[Expr]) -> Relation:
     """The subquery's own terms filter its rows. Those that use the outer query's columns are the join's condition."""
+    query = test.query.unnest()
     assert isinstance(query, exp.Select)
     binder = queries.from_clause(query)
-    shared = [term for term in _terms(query) if is_spatial(term) or _is_correlated(queries, binder, term)]
-    own = queries.filtered(binder, [term for term in _terms(query) if not any(term is other for other in shared)])
+    shared = [term for term in _terms(test) if is_spatial(term) or _is_correlated(queries, binder, term)]
+    own = queries.filtered(binder, [term for term in _terms(test) if not any(term is other for other in shared)])
     right = set_apart(rows, binder.scope.over(own))
     binder = replace(binder, scope=replace(right, outer=outer.scope, sees_outer=True))
     values = [value for _, value in bind_items(binder, query.expressions)]
@@ -151,13 +218,11 @@ def _correlated(
         raise ValidationError(
             "A correlated subquery cannot aggregate.", "Group it by the key in a subquery of its own, and JOIN that."
         )
-    more = []
-    if subject is not None:
-        if len(values) != 1:
-            raise ValidationError("The subquery of IN must give one column.")
-        equal = call("=", subject, values[0])
-        more = [call("coalesce", equal, literal(True)) if negated else equal]  # an unknown answer fails NOT IN too
-    return join_on(binder, shared, rows, right.rows, JoinKind.ANTI if negated else JoinKind.SEMI, more)
+    test.check_width(len(values))
+    more = list(terms_of(test.passed_by(subjects, *values))) if subjects else []
+    if test.negated:  # an unknown answer fails NOT IN too
+        more = [call("coalesce", term, literal(True)) for term in more]
+    return join_on(binder, shared, rows, right.rows, JoinKind.ANTI if test.negated else JoinKind.SEMI, more)
 
 
 def _is_correlated(queries: Queries, binder: Binder, term: exp.Expr) -> bool:

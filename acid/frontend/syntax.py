@@ -115,6 +115,10 @@ class Text:
         self.is_adql = dialect is not None
         self.archive_table: str | None = None  # the first one that has a dotted name, as an archive's tables do
 
+    @property
+    def is_from_archive(self) -> bool:
+        return self.is_adql or self.archive_table is not None
+
     def statement(self) -> exp.Expr:
         tree = self._parse(None)
         names = (".".join(filter(None, (table.db, table.name))) for table in tree.find_all(exp.Table))

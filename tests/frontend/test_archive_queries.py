@@ -139,9 +139,19 @@ def test_standard_sql(archive, query):
     oracle.assert_same_rows(rows(archive, ours), by_duckdb(query), ordered=False)
 
 
+def test_columns_that_the_keys_determine_need_no_aggregate(archive):
+    found = rows(archive, f"SELECT x.n, x.rv, COUNT(*) FROM {GAIA} x JOIN stars y USING (n) GROUP BY x.source_id")
+    theirs = by_duckdb("SELECT x.n, x.rv, COUNT(*) FROM g x JOIN g y USING (n) GROUP BY x.source_id, 1, 2")
+    oracle.assert_same_rows(found, theirs, ordered=False)
+    with pytest.raises(ValidationError, match="has_xp differs within a group"):
+        archive.sql.validate(f"SELECT has_xp FROM {GAIA} GROUP BY n")
+
+
 def test_the_dialect_names_and_types_columns_as_the_archives_do(archive):
     query = f"SELECT y.ra, y.n, x.n, y.l AS l_y FROM {GAIA} x JOIN stars y USING (source_id) WHERE x.n > 99"
     assert archive.sql.query(query, dialect="adql").to_arrow().column_names == ["ra", "n_y", "n", "l_y"]
+    repeats = archive.sql.query("SELECT 1 AS x, 2 AS x, 3 AS x_2, 1 AS x", dialect="adql").to_pylist()
+    assert repeats == [{"x": 1, "x_3": 2, "x_2": 3, "x_4": 1}]
     assert rows(archive, "SELECT FLOOR(7) / 2, TRUE + 1, 'a' 'b'", dialect="adql") == [(3.5, 2, "ab")]
 
 

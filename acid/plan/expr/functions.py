@@ -317,6 +317,10 @@ def all_of(terms: Sequence[Expr]) -> Expr:
     return call("and", *terms) if len(terms) > 1 else terms[0]
 
 
+def any_of(terms: Sequence[Expr]) -> Expr:
+    return call("or", *terms) if len(terms) > 1 else terms[0]
+
+
 def is_in(expr: Expr, choices: Sequence[Expr]) -> Expr:
     if any_list([expr, *choices]):
         return item_by_item(lambda item, *others: is_in(item, others), expr, *choices)
