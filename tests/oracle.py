@@ -86,6 +86,7 @@ SHRUNK = Tuning(
     sorted_groups=3,
     large_group_rows=2,
     short_frame_rows=1,
+    outline_segments=3,
     top_k_sample_ratio=2,
     late_materialization_ratio=1.5,
     shuffle_fan=3,

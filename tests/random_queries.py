@@ -273,9 +273,8 @@ class Generator:
         """Return a statistic that does not merge, over frames that slide along one catalog."""
         source, _, _ = self.catalog("det", alias := next(self.names))
         call = self.pick(["COUNT(DISTINCT {}.kind)", "QUANTILE_DISC({}.id, 0.75)"]).format(alias)
-        over = (
-            f"{self.pick(['', f'PARTITION BY {alias}.band'])} ORDER BY {alias}.mjd ROWS {self.pick([4, 30])} PRECEDING"
-        )
+        partition, reach = self.pick(["", f"PARTITION BY {alias}.band"]), self.pick([4, 30, "UNBOUNDED"])
+        over = f"{partition} ORDER BY {alias}.mjd ROWS {reach} PRECEDING"
         return Rows(spell(f"SELECT {alias}.id, {call} OVER ({over}) FROM {{}}", source), {})
 
     def combined(self, depth):

@@ -13,7 +13,7 @@ from acid.kernels.scan import dictionary
 from acid.kernels.shuffle import by_sky
 from acid.kernels.sort import order_by, top_k
 from acid.kernels.spatial import candidates, prefilter
-from acid.kernels.window import sliding, unpartitioned
+from acid.kernels.window import running, sliding, unpartitioned
 from tests import oracle, skies
 from tests.random_chains import Chains
 from tests.random_queries import Generator
@@ -26,8 +26,8 @@ def connection_for(surveys, seed):
     return surveys["fine" if seed % 21 == 0 else "mixed" if seed % 3 == 0 else "whole", seed % 2 == 0]
 
 
-def check_query(seed, db):
-    sql, _, ordered = Generator(seed).query()
+def check_query(seed, db, shape=Generator.query):
+    sql, _, ordered = shape(Generator(seed))
     print(seed, sql.ours)
     rows, expected = db.sql.lazy(sql.ours), oracle.expected(sql.theirs)
     oracle.assert_same_rows(oracle.rows_of(rows), expected, ordered=ordered)
@@ -81,6 +81,7 @@ FAST_PATHS = {
     "sliding frames": (sliding, "over_frames"),
     "windows over all partitions": (unpartitioned, "summarize"),
     "frames that end in other partitions": (unpartitioned, "finer_summaries"),
+    "running quantiles over all partitions": (running, "tallies"),
 }
 
 
@@ -96,4 +97,6 @@ def test_with_shrunk_thresholds_they_reach_every_fast_path(surveys, monkeypatch)
     for seed in range(1020, 1020 + max(20, len(SEEDS) // 3)):
         check_query(seed, db)
         check_chain(seed, db)
+    for seed in range(29, 33):
+        check_query(seed, db, Generator.moving_statistic)
     assert FAST_PATHS.keys() - calls.keys() == set()

@@ -1,6 +1,7 @@
 """The ends of RANGE frames, and aggregates that do not merge. Frames only move forward, so a row enters once."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from acid.kernels.aggregate.reducers import quantile_of
 from acid.kernels.hash.keys import known
 from acid.kernels.sort.ordering import changes, sort_codes, sorted_rows
 from acid.plan.expr import AggregateCall
+from acid.plan.expr.aggregates import BY_RANK
 from acid.tables import take
 
-AGGREGATES = ("quantile", "quantile_disc", "mode", "count_distinct")
+AGGREGATES = (*BY_RANK, "mode", "count_distinct")
 _INT64 = np.iinfo(np.int64)
 
 
@@ -56,10 +58,10 @@ def _advance(
 
 
 def over_frames(call: AggregateCall, values: Values, partitions: Ints, start: Ints, stop: Ints) -> Values:
-    """Return a quantile, mode or distinct count of each row's frame, which is from its `start` to its `stop`."""
+    """Return a quantile, MAD, mode or distinct count of each row's frame, which is from its `start` to its `stop`."""
     order = sorted_rows([(pa.array(partitions), False), (values, False)])  # a partition's ranks stay close in memory
-    if call.name in ("quantile", "quantile_disc"):
-        return _quantile(call, values, order, frozen(start), frozen(stop))
+    if call.name in BY_RANK:
+        return by_rank(call, values, np.ones_like(order), order, start, stop)
     runs = changes([partitions, sort_codes(values)], order, np.array([0, len(order)]))
     codes = np.empty_like(order)
     codes[order] = np.repeat(np.arange(len(runs) - 1), np.diff(runs))
@@ -71,19 +73,37 @@ def over_frames(call: AggregateCall, values: Values, partitions: Ints, start: In
     return take(values, pa.array(order[runs[commonest]], mask=different == 0))
 
 
-def _quantile(call: AggregateCall, values: Values, order: Ints, start: Ints, stop: Ints) -> Values:
-    present = known(values)
+def by_rank(call: AggregateCall, values: Values, counts: Ints, order: Ints, start: Ints, stop: Ints) -> Values:
+    """Return a quantile or MAD of each frame. Each value stands for `counts` rows, and `order` sorts the values."""
+    counts = counts if (present := known(values)) is None else counts * present
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
-    before = np.append(0, np.cumsum(np.ones(len(order), bool) if present is None else present))
-    count = before[stop] - before[start]
+    before = np.append(0, np.cumsum(counts))
+    count, frames = before[stop] - before[start], (ranks, frozen(counts), frozen(start), frozen(stop))
 
     def ranked(place: Floats) -> Values:
-        """Return the value at a place in each frame's order. Null and NaN rank last, so they are never reached."""
-        found = _select(ranks, start, stop, place.astype(np.int64))
+        """Return the value at a place in each frame's order."""
+        found = _select(*frames, place.astype(np.int64))
         return take(values, pa.array(order[np.minimum(found, len(order) - 1)], mask=count == 0))
 
-    return quantile_of(call, count, ranked)
+    if call.name != "mad":
+        return quantile_of(call, count, ranked)
+    median = replace(call, name="quantile", fraction=0.5)
+    medians, numbers = floats(quantile_of(median, count, ranked)), floats(values)[order]
+
+    def deviation(place: Floats) -> Values:
+        return pa.array(_select_deviations(*frames, place.astype(np.int64), count, medians, numbers))
+
+    return pa.array(floats(quantile_of(median, count, deviation)), from_pandas=True)
+
+
+@inlined
+def _new_tree(ranks: Ints) -> Ints:
+    """Return an empty Fenwick tree, which counts the rows of each rank that are in the frame."""
+    size = 1
+    while size < len(ranks):
+        size *= 2
+    return np.zeros(size + 1, np.int64)
 
 
 @inlined
@@ -94,23 +114,58 @@ def _add(tree: Ints, rank: int, change: int) -> None:
         at += at & -at
 
 
+@inlined
+def _slide(tree: Ints, ranks: Ints, counts: Ints, start: Ints, stop: Ints, row: int) -> None:
+    """Move the tree on to a row's frame, from that of the row before."""
+    for entering in range(stop[row - 1] if row else 0, stop[row]):
+        _add(tree, ranks[entering], counts[entering])
+    for leaving in range(start[row - 1] if row else 0, start[row]):
+        _add(tree, ranks[leaving], -counts[leaving])
+
+
+@inlined
+def _rank_at(tree: Ints, place: int) -> int:
+    rank, skip, step = 0, place, (len(tree) - 1) // 2
+    while step:
+        fits = tree[rank + step] <= skip
+        rank, skip, step = rank + fits * step, skip - fits * tree[rank + step], step // 2
+    return rank
+
+
 @compiled
-def _select(ranks: Ints, start: Ints, stop: Ints, places: Ints) -> Ints:
-    """Return the rank at a place in each frame's order, from a Fenwick tree that counts the ranks in the frame."""
-    size = 1
-    while size < len(ranks):
-        size *= 2
-    tree, found, first, past = np.zeros(size + 1, np.int64), np.empty(len(start), np.int64), 0, 0
+def _select(ranks: Ints, counts: Ints, start: Ints, stop: Ints, places: Ints) -> Ints:
+    """Return the rank at a place in each frame's order."""
+    tree, found = _new_tree(ranks), np.empty(len(start), np.int64)
     for row in range(len(start)):
-        for entering in range(past, stop[row]):
-            _add(tree, ranks[entering], 1)
-        for leaving in range(first, start[row]):
-            _add(tree, ranks[leaving], -1)
-        first, past, rank, skip, step = start[row], stop[row], 0, places[row], size // 2
-        while step:
-            fits = tree[rank + step] <= skip
-            rank, skip, step = rank + fits * step, skip - fits * tree[rank + step], step // 2
-        found[row] = rank
+        _slide(tree, ranks, counts, start, stop, row)
+        found[row] = _rank_at(tree, places[row])
+    return found
+
+
+@compiled
+def _select_deviations(
+    ranks: Ints, counts: Ints, start: Ints, stop: Ints, places: Ints, sizes: Ints, medians: Floats, numbers: Floats
+) -> Floats:
+    """Return the distance from the median at a place in each frame's order of those, or NaN if there is none.
+
+    The values nearest to the median are consecutive, so a binary search finds the first of them.
+    """
+    tree, found = _new_tree(ranks), np.full(len(start), np.nan)
+    for row in range(len(start)):
+        _slide(tree, ranks, counts, start, stop, row)
+        median, place = medians[row], places[row]
+        if np.isinf(median):  # it is at no distance from itself, and infinitely far from any other value
+            if numbers[_rank_at(tree, 0)] != numbers[_rank_at(tree, sizes[row] - 1)]:
+                found[row] = np.inf
+        elif not np.isnan(median):
+            first, latest = 0, sizes[row] - place - 1
+            while first < latest:
+                middle = (first + latest) // 2
+                if median - numbers[_rank_at(tree, middle)] <= numbers[_rank_at(tree, middle + place + 1)] - median:
+                    latest = middle
+                else:
+                    first = middle + 1
+            found[row] = max(median - numbers[_rank_at(tree, first)], numbers[_rank_at(tree, first + place)] - median)
     return found
 
 

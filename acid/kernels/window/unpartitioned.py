@@ -36,11 +36,6 @@ def _needs_each_row(call: WindowCall) -> bool:
     return call.name in AGGREGATES and not AGGREGATES[call.name].mergeable
 
 
-def needs_one_table(call: WindowCall) -> bool:
-    """Return whether some row's value depends on all the rows one by one, as that of a running median does."""
-    return _needs_each_row(call) and None in call.frame[:2]
-
-
 def needs_finer_summaries(call: WindowCall) -> bool:
     frame = frame_of(call)
     return _needs_each_row(call) or frame.is_by_value or any(abs(offset or 0) > 1 for offset in frame[:2])

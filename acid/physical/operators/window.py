@@ -1,15 +1,18 @@
 """The operator of window functions."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.sort import order_by
-from acid.kernels.window import partitioned, unpartitioned
+from acid.kernels.window import partitioned, running, unpartitioned
 from acid.physical.operators.base import Operator, Request, named
 from acid.physical.partitioning import exchanges
-from acid.physical.stage import PARTITION, Stage
+from acid.physical.stage import PARTITION, Gather, Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
+from acid.plan.expr import WindowCall
+from acid.plan.expr.aggregates import is_running_by_rank
 from acid.plan.properties import ByRange, Partitioning
 
 _SHORTER_FRAME = (
@@ -23,12 +26,8 @@ class Window(Operator[nodes.Window]):
     def describe(cls, node: nodes.Window) -> Iterator[str]:
         yield f"Window {named(node.calls)}"
 
-    @property
-    def _needs_one_task(self) -> bool:
-        return not self.node.partition and any(map(unpartitioned.needs_one_table, self.node.calls.values()))
-
     def requirements(self) -> Sequence[Partitioning]:
-        return [None if self._needs_one_task else self.node.required]
+        return [self.node.required]
 
     def lower(self, request: Request) -> Stage:
         node, rows = self.node, self.inputs[0].stage(Request())
@@ -38,16 +37,32 @@ class Window(Operator[nodes.Window]):
             "A LIST over a window, which repeats its frame for every row,",
             "Use GROUP BY for one list a group, or a shorter frame such as ROWS 10 PRECEDING.",
         )
-        if self._needs_one_task:
-            self.notes = ["strategy: one task, since a frame has no bound and its aggregate does not merge"]
-            capacity = self.capacity("The unbounded frame of this quantile, mode, MAD or list", _SHORTER_FRAME)
-            rows = exchanges.gather_if_it_fits(rows, "group", capacity)
         if node.partition or rows.partitions == 1:
             return rows.then("window", partitioned.window, node.calls, node.ties, items)
         assert isinstance(node.required, ByRange)
         self.notes = ["strategy: sort each partition, and give it a summary of the others"]
         rows = rows.then("sort", order_by.sort, node.required.keys, None)
-        return rows.then("window", unpartitioned.window, self._summaries(rows), node.calls, PARTITION, items)
+        if not all(map(is_running_by_rank, node.calls.values())):
+            return rows.then("window", unpartitioned.window, self._summaries(rows), node.calls, PARTITION, items)
+        found = rows
+        for name, call in node.calls.items():
+            found = found.then("window", running.window, self._tallies(rows, call), name, call)
+        return found
+
+    def _tallies(self, rows: Stage, call: WindowCall) -> Stage:
+        """Return, for each partition of the sorted rows, the values before it that a running quantile or MAD needs."""
+        entries = self.resources.task_bytes // running.ENTRY_BYTES
+        room = Capacity(
+            entries, "The span of the values that one partition's running quantile or MAD needs", _SHORTER_FRAME
+        )
+        values = rows.then("sort_values", running.sorted_values, call)
+        outlines = exchanges.broadcast(values.then("outline", running.outline, PARTITION), rows.partitions, "outlines")
+        wanted = exchanges.gather(outlines.then("intervals", running.intervals, call, PARTITION, room), "intervals")
+        # Every partition may want all the values of one, so its tallies are made by as many tasks as could hold that.
+        shares = min(max(math.ceil(self.rows / entries), 1), rows.partitions)
+        inputs = Gather(values, lambda task: [task // shares]), Gather(wanted, lambda _: [0])
+        tallies = Stage("tally", rows.partitions * shares, running.tallies, (*inputs, call, PARTITION, shares))
+        return exchanges.deliver(tallies, rows.partitions)
 
     def _summaries(self, rows: Stage) -> Stage:
         """Return, for each partition of the sorted rows, all that its frames need of the other partitions."""

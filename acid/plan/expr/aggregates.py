@@ -93,6 +93,7 @@ ALIASES = {
     "array_agg": "list",
 }
 
+BY_RANK = ("quantile", "quantile_disc", "mad")  # which are picked from the values in order
 MANY_ROWS = (AggregateCall, WindowCall, Unnest)
 RANKINGS = {"row_number": INT, "rank": INT, "dense_rank": INT, "ntile": INT, "percent_rank": FLOAT, "cume_dist": FLOAT}
 WINDOW_FUNCTIONS = {*RANKINGS, "lag", "lead", "first_value", "last_value"}
@@ -100,6 +101,11 @@ WINDOW_FUNCTIONS = {*RANKINGS, "lag", "lead", "first_value", "last_value"}
 
 def is_aggregate(name: str) -> bool:
     return name in AGGREGATES or name in ALIASES
+
+
+def is_running_by_rank(call: WindowCall) -> bool:
+    """Return whether it is a quantile or MAD of the rows up to the current one, or of those from it on."""
+    return call.name in BY_RANK and call.frame in (Frame(None, 0), Frame(0, None))
 
 
 _COMPUTE_FIRST: dict[type[Expr], str] = {

@@ -1,7 +1,7 @@
 """The verb that computes window functions.
 
 With no PARTITION BY, an aggregate that does not merge would need all the rows in one task. Where it can be, such a call
-is restated as groups, ranks and joins, which are spread over the workers.
+is restated as groups, ranks and simpler windows, which are spread over the workers.
 """
 
 from collections import defaultdict
@@ -10,14 +10,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from acid.plan.expr import Column, Expr, Frame, SortKey, WindowCall, calls_user_code, literal, rewrite, types, walk
-from acid.plan.expr.aggregates import AGGREGATES, aggregate, settling_ties, window
+from acid.plan.expr.aggregates import AGGREGATES, BY_RANK, aggregate, settling_ties, window
 from acid.plan.expr.functions import call as scalar
 from acid.plan.expr.functions import case
-from acid.plan.nodes import Project, Window
-from acid.plan.properties import JoinKind
+from acid.plan.nodes import Window
 from acid.plan.relation import Relation, internal_name
 from acid.plan.verbs.groups import group
-from acid.plan.verbs.joins import beside, join
+from acid.plan.verbs.joins import beside
 from acid.plan.verbs.rows import where
 
 _ALL_ROWS = Frame(None, None)
@@ -44,9 +43,12 @@ def windows(rows: Relation, exprs: Sequence[Expr]) -> tuple[Relation, list[Expr]
         follows_rows = bool(rows.properties.ordering and not call.order)
         alike[call.partition, follows_rows if call.partition else call.order].append(call)
     for together in alike.values():
-        rows, restated = _without_running_distinct_counts(rows, together)
-        rows, columns = _window(rows, restated)
-        computed.update(zip(together, columns, strict=True))
+        rows, stored = _with_keys_stored(rows, together)
+        rows, restated = _without_open_frames(rows, stored)
+        rest = [call for call in dict.fromkeys(restated) if isinstance(call, WindowCall)]
+        rows, columns = _window(rows, rest) if rest else (rows, [])
+        found: dict[Expr, Expr] = dict(zip(rest, columns, strict=True))
+        computed.update((call, found.get(value, value)) for call, value in zip(together, restated, strict=True))
     return rows, [rewrite(expr, computed.get) for expr in exprs]
 
 
@@ -117,39 +119,75 @@ def _known(rows: Relation, value: Expr) -> Relation:
     return where(rows, scalar("=", value, value))
 
 
-def _without_running_distinct_counts(rows: Relation, calls: Sequence[WindowCall]) -> tuple[Relation, list[WindowCall]]:
-    """Restate a distinct count from the first row as a count of the rows at which a value first occurs.
+def _with_keys_stored(rows: Relation, calls: Sequence[WindowCall]) -> tuple[Relation, list[WindowCall]]:
+    """An exchange looks at its keys more than once, and a user's function may not give the same value twice."""
+    keys = calls[0].partition or tuple(key.expr for key in calls[0].order)
+    rows, columns = rows.with_hidden(filter(calls_user_code, keys), "window_key")
+    stored: dict[Expr, Expr] = dict(zip(filter(calls_user_code, keys), columns, strict=True))
+    return rows, [replace(call, args=tuple(stored.get(arg, arg) for arg in call.args)) for call in calls]
 
-    One whose frame runs to the last row counts last occurrences. The calls share their partition keys and order.
+
+def _without_open_frames(rows: Relation, calls: Sequence[WindowCall]) -> tuple[Relation, list[Expr]]:
+    """Restate each aggregate that does not merge, and whose frame takes in all the rows on one side.
+
+    The calls share their partition keys and order.
     """
-    running = [call for call in calls if call.name == "count_distinct" and None in call.frame[:2]]
-    if not running or calls[0].partition:
-        return rows, list(calls)
-    rows, [place] = _window(rows, [window("row_number", (), (), calls[0].order, None)])
-    numbered, restated = replace(rows, steps=0), {}
-    for call in running:
-        edge = aggregate("min" if call.frame.start is None else "max", [place])
-        found, [value, at] = group(numbered, call.inputs, [*call.inputs, edge])
-        found, name = _known(found, value), internal_name("occurrence", rows.node.schema)
-        # A row has at most one partner, so the partners' identity can be left behind.
-        found = found.then(Project(found.node, {name: at}), ())
-        marker = found.node.column(name)
-        rows = join(rows, found, [scalar("=", place, marker)], how=JoinKind.LEFT)
-        restated[call] = window("count", [marker], (), call.order, call.frame)
+    restated: dict[WindowCall, Expr] = {}
+    open_ended = [call for call in calls if not call.partition and None in call.frame[:2]]
+    if by_rank := [call for call in open_ended if call.name in BY_RANK]:
+        rows, values = _from_running(rows, by_rank)
+        restated.update(zip(by_rank, values, strict=True))
+    for call in open_ended:
+        if call.name in ("mode", "count_distinct"):
+            rows, restated[call] = _from_occurrences(rows, call)
     return rows, [restated.get(call, call) for call in calls]
 
 
-def _window(rows: Relation, calls: Sequence[WindowCall]) -> tuple[Relation, list[Column]]:
-    first = calls[0]
-    # An exchange looks at its keys more than once, and a user's function may not give the same value twice.
-    keys = first.partition or tuple(key.expr for key in first.order)
-    rows, columns = rows.with_hidden((key for key in keys if calls_user_code(key)), "window_key")
-    stored: dict[Expr, Expr] = dict(zip(filter(calls_user_code, keys), columns, strict=True))
+def _from_running(rows: Relation, calls: Sequence[WindowCall]) -> tuple[Relation, list[Expr]]:
+    """Find each quantile or MAD row by row, and take the one at the row where the frame ends."""
+    rows, values = rows.with_hidden((call.inputs[0] for call in calls), "value")
+    by_row = [
+        replace(
+            call, args=(value, *call.args[1:]), frame=Frame(None, 0) if call.frame.start is None else Frame(0, None)
+        )
+        for call, value in zip(calls, values, strict=True)
+    ]
+    rows, columns = _window(rows, by_row)
+
+    def at_end(call: WindowCall, running: WindowCall, column: Expr) -> Expr:
+        end = "last_value" if call.frame.start is None else "first_value"
+        return column if call.frame == running.frame else window(end, [column], (), call.order, call.frame)
+
+    return rows, list(map(at_end, calls, by_row, columns))
+
+
+def _from_occurrences(rows: Relation, call: WindowCall) -> tuple[Relation, Expr]:
+    """Number the occurrences of each value, from the frame's open end.
+
+    The distinct count is then a count of first occurrences, and the mode is the value with the highest number.
+    """
+    rows, [value] = rows.with_hidden(call.inputs, "value")
+    by_value, is_forward = [SortKey(value)], call.frame.start is None
+    # An equal value's first or last place in the order. PARTITION BY would need a common value's rows in one task.
+    edge = window("rank" if is_forward else "count", (), (), by_value, None)
+    place = window("row_number", (), (), by_value, None)
+    rows, places = _window(rows, [place, edge], (*call.order, *_ties(rows, call)))
+    earlier = scalar("abs", scalar("-", *places))
+    if call.name == "mode":
+        return rows, settling_ties(window("arg_max", [value, earlier], (), call.order, call.frame), by_value)
+    first = case([(scalar("=", earlier, literal(0)), value)], literal(None))
+    return rows, window("count", [first], (), call.order, call.frame)
+
+
+def _ties(rows: Relation, call: WindowCall) -> tuple[SortKey, ...]:
+    return (not call.order and rows.properties.ordering) or rows.properties.tie_keys
+
+
+def _window(
+    rows: Relation, calls: Sequence[WindowCall], ties: tuple[SortKey, ...] = ()
+) -> tuple[Relation, list[Column]]:
     named: dict[str, WindowCall] = {}
     for call in calls:
-        name = internal_name(call.name, {*rows.node.schema, *named})
-        call = settling_ties(call, rows.properties.tie_keys)
-        named[name] = replace(call, args=tuple(stored.get(arg, arg) for arg in call.args))
-    ties = (not first.order and rows.properties.ordering) or rows.properties.tie_keys
-    rows = rows.then(Window(rows.node, named, ties))
+        named[internal_name(call.name, {*rows.node.schema, *named})] = settling_ties(call, rows.properties.tie_keys)
+    rows = rows.then(Window(rows.node, named, ties or _ties(rows, calls[0])))
     return rows, list(map(rows.node.column, named))
