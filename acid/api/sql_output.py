@@ -1,30 +1,37 @@
 """`sql.query(output=...)`: writing a query's rows out, and still giving a Result."""
 
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from html import escape
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from acid.api import scratch
 from acid.api.catalog import Catalog
 from acid.api.display import text
 from acid.api.query import Query
 from acid.api.result import Result
 from acid.api.session import Progress, Session
+from acid.catalog.hats.source import HatsSource
 from acid.catalog.sources import TiledSource
 from acid.errors import ExecutionError
 from acid.io import formats
 from acid.io.formats import export
 from acid.plan import verbs
 from acid.plan.expr import SortKey, substitute
+from acid.plan.expr.aggregates import window
 from acid.plan.nodes import Aggregate, descendants, runs_user_code
 from acid.plan.relation import Relation
+from acid.plan.verbs.stored import with_coordinates
 from acid.runtime.engine import Engine
+from acid.wording import unused_name
 from acid.write.destination import Destination, directory_at, shown
 
 
@@ -36,13 +43,11 @@ def write(rows: Catalog, output: Any, overwrite: bool, progress: Progress) -> Re
     destination = Destination.of(session.save_target(output), overwrite=overwrite)
     query = session.query(rows.relation, progress)
     # A catalog keeps no order, so ordered rows come from running the query again, if that must give the same rows.
-    # Otherwise they are the saved rows, sorted. If those lack a sort key, only a Result that is fetched now has them.
+    # Otherwise they are the saved rows, sorted. If those would lack a sort key, a numbered copy is saved first.
     is_ordered, keys = bool(rows.relation.properties.ordering), _shown_sort_keys(rows.relation)
     is_repeatable = not (runs_user_code(query.plan) or _replaces_an_input(query, destination))
     if is_ordered and not (is_repeatable or keys):
-        result = rows.execute(progress=progress)
-        result.save(output, overwrite=overwrite, progress=progress)
-        return result
+        query, is_repeatable = _of_numbered_copy(query, session, destination), True
     saved = replace(session.save(query, destination), columns=rows.relation.columns)
     if keys:
         saved = verbs.sort(saved, [SortKey(substitute(key.expr, saved.items()), key.descending) for key in keys])
@@ -50,6 +55,21 @@ def write(rows: Catalog, output: Any, overwrite: bool, progress: Progress) -> Re
     [source] = fetch.context.versions
     fetch = query if is_ordered and is_repeatable else replace(fetch, context=replace(fetch.context, cone=None))
     return SavedResult(fetch, session, source.rows, shown(destination.path))
+
+
+def _of_numbered_copy(query: Query, session: Session, destination: Destination) -> Query:
+    """Have the workers save the rows with their places in the order, and return a query that reads them back so."""
+    rows = with_coordinates(query.relation)
+    place = unused_name("acid_place", rows.node.schema)
+    rows = verbs.with_columns(rows, {place: window("row_number", (), (), (), None)})
+    # The workers of another machine can write beside the destination, but may not share this one's tmpdir.
+    beside = next(filter(Path.exists, destination.path.parents)) if isinstance(destination.path, Path) else None
+    path, remove = scratch.save(query.of(rows), beside, with_margin=False)
+    source = HatsSource(session.registry.locate(path))
+    weakref.finalize(source, remove)
+    copy = replace(verbs.scan(source, rows.alias), columns=query.relation.columns)
+    context = replace(query.context, cone=None, versions={source: source})
+    return Query(query.engine, verbs.sort(copy, [SortKey(copy.column(place))]), context)
 
 
 def _shown_sort_keys(rows: Relation) -> list[SortKey]:

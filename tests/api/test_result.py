@@ -1,5 +1,6 @@
 """A Result's conversions and printing."""
 
+import gc
 from decimal import Decimal
 
 import astropy.units as u
@@ -11,7 +12,9 @@ import pyarrow as pa
 import pytest
 from astropy.table import Table
 
+from acid.api.query import Query
 from acid.errors import ValidationError
+from tests import oracle
 from tests.skies import points, write_catalog
 
 IDS = [2**62 + 1, None, 2**62 + 3]
@@ -159,4 +162,19 @@ def test_ordered_rows_are_saved_by_the_workers_and_read_back_in_order(db, tmp_pa
     result = db.sql(f'SELECT id, -id AS x FROM "{path}" WHERE id > 1 ORDER BY id DESC', output=path, overwrite=True)
     assert "saved at" in repr(result) and result["id"].to_pylist() == [4, 3, 2]
     hidden = f'SELECT MAX(id) AS id, 1 AS one, ra, dec FROM "{path}" GROUP BY x, ra, dec ORDER BY one, x'
-    assert db.sql(hidden, output=path, overwrite=True)["id"].to_pylist() == [4, 3, 2]
+    result = db.sql(hidden, output=path, overwrite=True)
+    assert "saved at" in repr(result) and result["id"].to_pylist() == [4, 3, 2]
+    assert db.open(path).columns == result.column_names == ["id", "one", "ra", "dec"]
+
+
+def test_rows_in_the_order_of_a_hidden_user_function_are_saved_by_the_workers(db, tmp_path, monkeypatch):
+    db.register_catalog("five", db.open(points(np.arange(5.0), np.zeros(5)), ra="ra", dec="dec"))
+    db.register_function("mixed", lambda ids: ids * 2 % 5, schema="int64")
+    with monkeypatch.context() as patch:
+        patch.delattr(Query, "pieces")  # by which all rows reach the client
+        result = db.sql("SELECT id FROM five ORDER BY mixed(id) LIMIT 4", output=tmp_path / "new/mixed")
+    assert result.to_pylist() == [{"id": id} for id in (0, 3, 1, 4)]
+    assert oracle.rows_of(db.open(tmp_path / "new/mixed").sort("id")) == [(id, id, 0) for id in (0, 1, 3, 4)]
+    del result
+    gc.collect()
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
-import os
-import shutil
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from acid.api import scratch
 from acid.api.interop import convert
 from acid.api.query import Query
 from acid.errors import ConfigError
-from acid.write import collection, saving
-from acid.write.destination import Destination
-from acid.write.disk import writing
 
 
 def to_dask(query: Query) -> Any:
@@ -36,19 +29,6 @@ def to_lsdb(query: Query) -> Any:
         raise ConfigError("to_lsdb needs LSDB.", "Install it with: pip install 'acid-dask[lsdb]'") from None
 
     query.relation.coordinates("to_lsdb")
-    with writing(query.context.settings.tmpdir or tempfile.gettempdir()):
-        directory = Path(tempfile.mkdtemp(prefix="acid-lsdb-", dir=query.context.settings.tmpdir))
     # LSDB's own results go on reading the files after this catalog is dropped, so they last as long as the process.
-    atexit.register(_remove, directory, os.getpid())
-    path = directory / collection.member_name(query.relation.alias)
-    try:
-        saving.save(query.engine, query.relation, query.context, Destination.of(path))
-    except BaseException:
-        _remove(directory, os.getpid())
-        raise
+    path, _ = scratch.save(query, with_margin=True)
     return lsdb.open_catalog(path, columns="all")
-
-
-def _remove(directory: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked child
-        shutil.rmtree(directory, ignore_errors=True)
