@@ -14,9 +14,7 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Values, floats
-from acid.columns import Position
-from acid.datatypes import is_number
+from acid.arrays import Values
 from acid.errors import ValidationError, suggest
 from acid.kernels.expr import each_row, user
 from acid.plan import verbs
@@ -25,7 +23,6 @@ from acid.plan.expr.user_code import USER_MODES, UserCode
 from acid.plan.relation import Relation
 
 Sampler: TypeAlias = Callable[[Relation], pa.Table]
-_SAMPLE_ROWS = 16
 
 # Decorated functions, by name, which SQL on any connection can call.
 DECORATED: dict[str, UserFunction] = {}
@@ -130,12 +127,13 @@ class UserFunction:
         """Return the rows of map_partitions. If the current cone has none to try it on, `survey` looks outside."""
         code = self._code(self.mode)
         columns = list(rows.columns) if self.columns is None else [rows.column(name).name for name in self.columns]
-        moves_rows = not set(rows.position or ()) <= set(columns)  # any coordinates that it returns are its own
+        # A function that is not given the coordinates can only return its own.
+        moves_rows = None if set(rows.position or ()) <= set(columns) else True
         if self.schema is None:
-            first = verbs.limit(verbs.select(rows, list(rows.items(columns).items())), _SAMPLE_ROWS)
+            first = verbs.limit(verbs.select(rows, list(rows.items(columns).items())), user.TRIAL_ROWS)
             returned = user.returned_table(code, few := sample(first) or survey(first))
             output = pa.schema(field.with_type(self._inferred(field.type)) for field in returned.schema)
-            moves_rows |= not _positions(returned, rows.position) <= _positions(few, rows.position)
+            moves_rows = moves_rows or bool(rows.position and user.has_moved(returned, few, rows.position))
         elif isinstance(self.schema, Mapping | pa.Schema):
             output = _arrow_schema(self.schema)
         else:
@@ -154,15 +152,7 @@ class UserFunction:
 
 def _first_rows(rows: Relation, args: Sequence[Expr], sample: Sampler) -> list[Values]:
     given = verbs.select(rows, [(str(place), arg) for place, arg in enumerate(args)])
-    return sample(verbs.limit(given, _SAMPLE_ROWS)).columns
-
-
-def _positions(table: pa.Table, position: Position | None) -> set[tuple[float, float]]:
-    """Return the positions that the rows show. They are rounded to float32, which does not count as moving them."""
-    if not (position and all(name in table.column_names and is_number(table[name].type) for name in position)):
-        return set()
-    ra, dec = (floats(table[name]).astype(np.float32) for name in position)
-    return set(zip(ra[placed := np.isfinite(ra + dec)], dec[placed], strict=True))
+    return sample(verbs.limit(given, user.TRIAL_ROWS)).columns
 
 
 def _widest(dtype: pa.DataType) -> pa.DataType:

@@ -129,15 +129,30 @@ def test_a_cone_goes_by_where_mapped_rows_now_are(db):
         return table.append_column("seen", pa.repeat(len(table), len(table)))
 
     rows = db.open(skies.points([10.0] * 3, [0.0, 1, 5]), ra="ra", dec="dec")
-    with db.in_cone((10, 6), radius=1 * u.arcmin):
-        assert rows.map_partitions(north).to_arrow()["id"].to_pylist() == [2]
-    with db.in_cone((10, 1), radius=1 * u.arcmin):
-        assert rows.map_partitions(north).to_arrow()["id"].to_pylist() == [0]
-        assert oracle.rows_of(rows.map_partitions(sizes).select("id, seen")) == [(1, 1)]
-        with pytest.raises(acid.ExecutionError, match="cone_search"):
-            rows.map_partitions(north, schema=rows.schema).count()
     declared = rows.map_partitions(north, schema=rows.schema)
-    assert declared.cone_search((10, 1), radius=1 * u.arcmin).to_arrow()["id"].to_pylist() == [0]
+    edited = rows.with_columns("dec", lambda dec: dec + 1, columns=["dec"], schema="float64")
+    for moved in (rows.map_partitions(north), declared, edited):
+        for dec, ids in ((6, [2]), (1, [0]), (5, [])):
+            with db.in_cone((10, dec), radius=1 * u.arcmin):
+                assert moved.to_arrow()["id"].to_pylist() == ids
+    with db.in_cone((10, 1), radius=1 * u.arcmin):
+        for schema in (None, rows.schema.append(pa.field("seen", pa.int64()))):
+            assert oracle.rows_of(rows.map_partitions(sizes, schema=schema).select("id, seen")) == [(1, 1)]
+
+
+def test_a_cone_refuses_a_function_that_moves_rows_only_after_its_trial(db):
+    def nudge(table):
+        return {
+            "id": table["id"],
+            "ra": table["ra"],
+            "dec": np.asarray(table["dec"]) - 0.1 * (np.asarray(table["id"]) > 20),
+        }
+
+    rows = db.open(skies.points([10.0] * 30, [0.5] * 29 + [1.05]), ra="ra", dec="dec").sort("id")
+    nudged = rows.map_partitions(nudge, schema=rows.schema)
+    with db.in_cone((10, 0), radius=1 * u.deg), pytest.raises(acid.ExecutionError, match="cone_search"):
+        nudged.count()
+    assert nudged.cone_search((10, 0), radius=1 * u.deg).count() == 30
 
 
 def test_a_function_sees_only_rows_that_passed_the_filter(det):

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.types as kinds
 
 from acid import forks
-from acid.arrays import Values, whole
+from acid.arrays import Ints, Values, floats, whole
+from acid.columns import Position
+from acid.datatypes import is_number
 from acid.errors import AcidError, ExecutionError
 from acid.io import frames
 from acid.kernels.expr import each_row
@@ -19,6 +21,7 @@ from acid.kernels.sort.ordering import decoded, sortable
 from acid.plan.expr.user_code import UserCode
 from acid.tables import empty, only, table_of
 
+TRIAL_ROWS = 16  # that a function is tried on, to learn what it does
 _FUNCTIONS_KEPT = 32
 _PARTITION_BITS = 36
 _ready: dict[bytes, Callable[..., Any]] = {}
@@ -138,7 +141,10 @@ def returned_table(code: UserCode, table: pa.Table) -> pa.Table:
         raise ExecutionError(f"The function {code.name!r} should return a table. {error.message}", error.hint) from None
 
 
-def map_table(table: pa.Table, code: UserCode, columns: Sequence[str], output: pa.Schema) -> pa.Table:
+def map_table(
+    table: pa.Table, code: UserCode, columns: Sequence[str], output: pa.Schema, fixed: Position | None
+) -> pa.Table:
+    """Return the function's rows. With a `fixed` position, it is an error if the function changes that."""
     if not table.num_rows:
         return empty(output)
     result = returned_table(code, only(table, columns))
@@ -147,9 +153,30 @@ def map_table(table: pa.Table, code: UserCode, columns: Sequence[str], output: p
             f"The function {code.name!r} returned the columns {result.column_names}, not {output.names}.",
             "Return the same columns every time, and declare them with schema=.",
         )
-    return table_of(
+    result = table_of(
         {field.name: _as_declared(code, result[field.name], field.type) for field in output}, result.num_rows
     )
+    if fixed and has_moved(result, table, fixed):
+        raise ExecutionError(
+            f"The function {code.name!r} moves rows, and in_cone gave it only those that were inside beforehand.",
+            "Outside the `with` block, call cone_search() after map_partitions() to go by the new positions, "
+            "or before it to go by the old.",
+        )
+    return result
+
+
+def has_moved(returned: pa.Table, given: pa.Table, position: Position) -> bool:
+    """Return whether a function returned a position that it was not given. Rounding to float32 does not count."""
+    after, before = _positions(returned, position), _positions(given, position)
+    return not (np.array_equal(after, before) or np.isin(after, before).all())
+
+
+def _positions(table: pa.Table, position: Position) -> Ints:
+    """Return one number for each position that the rows show."""
+    if not all(name in table.column_names and is_number(table[name].type) for name in position):
+        return np.empty(0, np.int64)
+    pairs = np.column_stack([floats(table[name]).astype(np.float32) for name in position])
+    return np.asarray(pairs[np.isfinite(pairs).all(1)].view(np.int64).ravel())
 
 
 def with_identity(table: pa.Table, digest: str | None, serial: str | None, partition: int) -> pa.Table:

@@ -265,16 +265,5 @@ def is_inside(test: Callable[..., Mask], *coordinates: Any) -> Any:
     return _on_positions(compute, *coordinates)
 
 
-def still_in_cone(test: Callable[..., Mask], function: str, ra: Any, dec: Any) -> Any:
-    inside = is_inside(test, ra, dec)
-    if pc.all(inside).as_py() is False:
-        raise ExecutionError(
-            f"The function {function!r} moves rows, and in_cone gave it only those that were inside beforehand.",
-            "Outside the `with` block, call cone_search() after map_partitions() to go by the new positions, "
-            "or before it to go by the old.",
-        )
-    return inside
-
-
 def on_border(index: Any, order: int, cell_order: int) -> pa.Array:
     return pa.array(healpix.on_border(ints(index.fill_null(0)), order, cell_order))

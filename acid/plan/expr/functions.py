@@ -219,7 +219,6 @@ _WITH_OPTION: dict[str, Callable[..., Any]] = {
     "field": lambda call, values: builtins.field(values, call.option),
     **dict.fromkeys(("struct", "point"), lambda call, *values: pc.make_struct(*values, field_names=call.option)),
     "in_region": lambda call, ra, dec: builtins.is_inside(call.option.contains, ra, dec),
-    "still_in_cone": lambda call, ra, dec: builtins.still_in_cone(call.option[0].contains, call.option[1], ra, dec),
     "in_box": lambda call, *values: builtins.is_inside(polygons.in_own_box, *values),
     "in_polygon": lambda call, *values: builtins.is_inside(polygons.in_own_polygon, *values),
     "rotated": lambda call, lon, lat: builtins.rotated(call.option[:2], call.option[2], lon, lat),
@@ -230,7 +229,7 @@ _WITH_OPTION: dict[str, Callable[..., Any]] = {
     "healpix_within": lambda call, ra, dec: builtins.healpix_within(ra, dec, *call.option),
     "on_border": lambda call, index: builtins.on_border(index, *call.option),
 }
-_CAN_FAIL = ("user", "as_id", "moved", "exact_cast", "healpix_centre", "agreed_floor", "in_polygon", "still_in_cone")
+_CAN_FAIL = ("user", "as_id", "moved", "exact_cast", "healpix_centre", "agreed_floor", "in_polygon")
 
 
 def apply(expr: Call, values: Sequence[Any]) -> Any:
@@ -391,11 +390,6 @@ def struct(fields: Mapping[str, Expr]) -> Expr:
 
 def in_region(region: Region, ra: Expr, dec: Expr) -> Expr:
     return _with_option("in_region", region, number(ra), number(dec))
-
-
-def still_in_cone(cone: Region, function: str, ra: Expr, dec: Expr) -> Expr:
-    """Test the rows that a user's function made of those in a cone. It is an error if one is outside."""
-    return _with_option("still_in_cone", (cone, function), number(ra), number(dec))
 
 
 def in_own_shape(shape: str, *coordinates: Expr) -> Expr:

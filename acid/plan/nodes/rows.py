@@ -122,7 +122,8 @@ class MapPartitions(Unary):
     position: Position | None
     digest: str | None
     serial: str | None
-    moves_rows: bool = False  # whether the function is known to give positions that it was not given
+    moves_rows: bool | None  # whether the function gives positions that it was not given; None until it is tried
+    must_not_move_rows: bool = False  # as when it is given only the rows in a cone
 
     @property
     def runs_user_code(self) -> bool:

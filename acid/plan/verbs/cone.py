@@ -8,6 +8,8 @@ from acid.plan.expr import functions
 from acid.plan.nodes import Filter, MapPartitions, Node, Pairing, Reposition, Scan, descendants
 from acid.sky.regions import Cone
 
+_FLOAT32_ARCSEC = 0.12  # how far rounding to float32 can take a row, which does not count as moving it
+
 
 def within_cone(plan: Node, cone: Cone) -> Node:
     if not any(node.properties.position for node in descendants(plan)):
@@ -30,8 +32,8 @@ def _scoped(node: Node, cone: Cone) -> Node:
         if node.moves_rows:
             return _cut(node, cone)
         # Most functions leave the positions alone, and a cone exists to spare them the rest of the sky.
-        stays = functions.still_in_cone(cone, node.code.name, *map(node.column, node.position))
-        return Filter(node.with_inputs([_scoped(node.input, cone)]), (stays,))
+        given = _scoped(node.input, _wider(cone, _FLOAT32_ARCSEC))
+        return _cut(replace(node, input=given, must_not_move_rows=True), cone)
     if isinstance(node, Pairing) and node.reach is not None:
         if node.looks_back:  # a row just outside can be the one that takes a partner
             return _cut(node.with_inputs(_scoped(side, _wider(cone, 2 * node.reach)) for side in node.inputs), cone)

@@ -71,7 +71,7 @@ def _row_hash(rows: Relation, seed: int, columns: int | None) -> Expr:
 
 
 def map_partitions(
-    rows: Relation, code: UserCode, columns: Sequence[str], output: pa.Schema, *, moves_rows: bool
+    rows: Relation, code: UserCode, columns: Sequence[str], output: pa.Schema, *, moves_rows: bool | None
 ) -> Relation:
     """Replace the rows by a function's. The new ones have a position if it returns the coordinate columns."""
     position = rows.position if rows.position and set(rows.position) <= set(output.names) else None
