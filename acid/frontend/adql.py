@@ -7,7 +7,9 @@ POLYGON exists only as the argument of a function.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -31,8 +33,14 @@ _USAGE = {
     "box": "BOX(ra, dec, width, height)",
     "polygon": "POLYGON(ra1, dec1, ra2, dec2, ra3, dec3, ...)",
 }
-_AXES = {None: ("lon", "lat"), "ICRS": ("ra", "dec"), "GALACTIC": ("l", "b"), "ECLIPTIC": ("ecl_lon", "ecl_lat")}
-_SAME_FRAMES = {"J2000": "ICRS", "FK5": "ICRS", "": None, "UNKNOWNFRAME": None}  # as the archives take them
+_AXES = {
+    None: ("lon", "lat"),
+    "ICRS": ("ra", "dec"),
+    "GALACTIC": ("l", "b"),
+    "ECLIPTIC": ("ecl_lon", "ecl_lat"),
+    "FK4": ("ra_fk4", "dec_fk4"),
+}
+_SAME_FRAMES = {"J2000": "ICRS", "FK5": "ICRS", "B1950": "FK4", "": None, "UNKNOWNFRAME": None}  # as in the archives
 ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg)
 
 
@@ -98,9 +106,14 @@ def _own_frame(binder: Binder, numbers: Sequence[Expr]) -> str | None:
 
 
 def _frame(node: exp.Expr) -> str | None:
-    name = (node.name.upper().split() or [""])[0] if node.is_string else ""
-    if (frame := _SAME_FRAMES.get(name, name)) not in _AXES:
-        raise ValidationError(f"The frame {name} is not supported.", "Use ICRS, GALACTIC or ECLIPTIC.")
+    """Of the words after the frame, such as GEOCENTER, only an equinox would change the coordinates."""
+    name, *others = (node.name.upper().split() if node.is_string else None) or [""]
+    frame, equinoxes = _SAME_FRAMES.get(name, name), [word for word in others if re.match(r"[BJ]?\d", word)]
+    usual = r"B?1950(\.0*)?" if frame == "FK4" else r"J?2000(\.0*)?"
+    if frame not in _AXES or not all(re.fullmatch(usual, equinox) for equinox in equinoxes):
+        raise ValidationError(
+            f"The frame {node.name} is not supported.", "Use ICRS, GALACTIC, ECLIPTIC, FK5 at J2000, or FK4 at B1950."
+        )
     return frame
 
 
@@ -268,6 +281,15 @@ def distance(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
 def point(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
     shape = _built(binder, "point", args)
     return as_point(shape.frame, *shape.numbers)
+
+
+def is_point(node: exp.Expr) -> bool:
+    return _kind(node) == "point"
+
+
+def same_point(binder: Binder, *nodes: exp.Expr) -> Expr:
+    one, other = _shapes(binder, "=", nodes, 2)
+    return functions.all_of(list(map(partial(call, "="), one.numbers, other.in_frame(one.frame).numbers)))
 
 
 def coordinate(axis: int, binder: Binder, args: Sequence[exp.Expr]) -> Expr:

@@ -10,7 +10,7 @@ import pyarrow.types as kinds
 from sqlglot import exp
 
 from acid.errors import ValidationError, match_name, suggest
-from acid.frontend import adql, archive_functions, division
+from acid.frontend import adql, archive_functions, division, gaia_functions
 from acid.frontend.scope import Table
 from acid.frontend.syntax import only, parts, unsupported
 from acid.plan.expr import Call, Expr, Frame, Literal, SortKey, aggregates, astronomy, functions, literal, types
@@ -93,6 +93,11 @@ def _of_one_row(binder: Binder, node: exp.Anonymous) -> Expr:
         return archive_functions.random(binder, node)
     if name in ("rand", "random"):
         raise ValidationError(f"There is no {name.upper()}: a query gives one answer.", "Use sample(fraction, seed=).")
+    if name == "radial_velocity":
+        raise ValidationError(
+            "RADIAL_VELOCITY is ambiguous: the Gaia archive has described its arguments in both orders.",
+            "For km/s, write 4.740470446 * radial_motion / parallax.",
+        )
     if name == "region":
         raise ValidationError("REGION is not supported.", "Write a CIRCLE, BOX or POLYGON, or use IN_MOC.")
     hint = suggest(name, _known(binder), "functions")
@@ -264,12 +269,19 @@ def _of_position(name: str, constants: int, binder: Binder, args: Sequence[exp.E
     return astronomy.checked(name, *bound) if name in astronomy.FUNCTIONS else call(name, *bound)
 
 
+def _healpix(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
+    """VizieR puts the order last. An order is a constant, so a first argument that is not one must be the RA."""
+    if len(args) == 3 and not isinstance(binder.bind(args[0]), Literal):
+        args = [args[2], *args[:2]]
+    return _of_position("healpix", 1, binder, args)
+
+
 def _of_astronomy(name: str, binder: Binder, args: Sequence[exp.Expr]) -> Expr:
     return astronomy.checked(name, *map(binder.bind, args))
 
 
 _SPECIAL: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
-    "healpix": partial(_of_position, "healpix", 1),
+    "healpix": _healpix,
     "galactic_l": partial(_of_position, "galactic_l", 0),
     "galactic_b": partial(_of_position, "galactic_b", 0),
     "contains": adql.contains,
@@ -280,6 +292,7 @@ _SPECIAL: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
     "xmatch_distance": _xmatch_distance,
     "xmatch": _join_only,
     "within": _join_only,
+    "array_length": gaia_functions.array_length,
     "if": _if,
     "nullif": _nullif,
     "unnest": _unnest,
@@ -288,6 +301,7 @@ _SPECIAL: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
 # A user's function that has one of these names, such as AREA or FLUX_TO_MAG, comes first.
 _UNRESERVED: dict[str, Callable[[Binder, Sequence[exp.Expr]], Expr]] = {
     **archive_functions.FUNCTIONS,
+    **gaia_functions.FUNCTIONS,
     **{name: partial(_of_astronomy, name) for name in astronomy.FUNCTIONS},
     **{name: partial(_of_position, name, 0) for name in ("ecliptic_lon", "ecliptic_lat")},
 }

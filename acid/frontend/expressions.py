@@ -98,7 +98,7 @@ class Binder:
     def _bind(self, node: exp.Expr) -> Expr:
         if id(node) in self.subqueries:
             return self.subqueries[id(node)]
-        if isinstance(node, exp.EQ | exp.NEQ) and isinstance(node.this, exp.Tuple):
+        if isinstance(node, exp.EQ | exp.NEQ) and (node.this.key == "tuple" or adql.is_point(node.this)):
             equal = self._equal_rows(node.this, node.expression)
             return equal if isinstance(node, exp.EQ) else call("not", equal)
         if type(node) in _BINARY:
@@ -215,6 +215,8 @@ class Binder:
         return functions.is_in(self.bind(node.this), [self._bind(choice) for choice in node.expressions])
 
     def _equal_rows(self, one: exp.Expr, other: exp.Expr) -> Expr:
+        if adql.is_point(one):
+            return adql.same_point(self, one, other)
         if len(row_of(one)) != len(row_of(other)):
             raise ValidationError(
                 "The two sides have different numbers of values.", "Write (a, b) IN ((1, 2), (3, 4))."

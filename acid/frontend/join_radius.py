@@ -28,7 +28,7 @@ _GREATEST: dict[str, Callable[..., float]] = {
 def implied_bound(term: Expr) -> Bound | None:
     """Return a bound on a distance that holds wherever the term does. A box or polygon lies within a circle."""
     if not is_call(term, "in_box", "in_polygon"):
-        return distance_bound(term)
+        return distance_bound(term) or distance_bound(_multiplied_out(term)[0])
     point, centre, rest = term.args[:2], term.args[2:4], term.args[4:]
     if is_call(term, "in_box"):
         return Bound(point, centre, call("hypot", *rest), 3600 / 2)
@@ -37,14 +37,33 @@ def implied_bound(term: Expr) -> Bound | None:
     return Bound(point, centre, call("greatest", *apart), 3600 * 2)
 
 
+def _multiplied_out(term: Expr) -> tuple[Expr, Expr | None]:
+    """Restate `x / error < 3` as `x <= 3 * error`, which follows if the divisor is not negative. Also return that."""
+    if is_call(term, "<", "<=", ">", ">="):
+        ratio, limit = term.args if is_call(term, "<", "<=") else term.args[::-1]
+        if is_call(ratio, "/") and not isinstance(divisor := ratio.args[1], Literal):
+            return call("<=", ratio.args[0], call("*", limit, divisor)), divisor
+    return term, None
+
+
 def constant_bound(terms: Sequence[Expr], left: Relation, right: Relation, names: Names) -> list[Expr]:
     """Return a constant bound on the distance that `terms` imply, if they have none and there is no key to join on."""
+
+    def side_of(expr: Expr) -> Relation | None:
+        return next((side for side in (left, right) if columns_of(expr) <= side.node.schema.keys()), None)
+
+    def may_be_negative(expr: Expr) -> bool:
+        if is_call(expr, "sqrt", "hypot", "abs"):
+            return False
+        if side := side_of(expr):  # the reciprocal also shows the sign of a zero
+            return (names.largest(side, call("/", literal(-1), expr)) or 0) > 0
+        return not is_call(expr, "+", "*", "/", "greatest", "least", "coalesce") or any(map(may_be_negative, expr.args))
 
     def size(expr: Expr, *, signed: bool = False) -> float:
         """Return a limit on the magnitude, or on the value itself if it is `signed`."""
         if isinstance(expr, Literal):
             return abs(expr.value or 0)
-        if side := next((side for side in (left, right) if columns_of(expr) <= side.node.schema.keys()), None):
+        if side := side_of(expr):
             return names.largest(side, expr if signed else call("abs", expr)) or 0
         assert isinstance(expr, Call)
         constant = expr.args[-1].value if isinstance(expr.args[-1], Literal) else None
@@ -66,8 +85,13 @@ def constant_bound(terms: Sequence[Expr], left: Relation, right: Relation, names
         return []
     if any(map(links, filter(None, map(nearness, terms)))):
         return []
-    for bound in filter(None, map(implied_bound, terms)):
-        if links(bound):
+    for term in terms:
+        if (bound := implied_bound(term)) and links(bound):
+            if (divisor := _multiplied_out(term)[1]) and may_be_negative(divisor):
+                raise ValidationError(
+                    f"The distance is divided by {divisor}, which may be negative. Then any distance would pass.",
+                    "Write DISTANCE(...) < limit * error, or add a constant bound on the distance.",
+                )
             radius = min(_WHOLE_SKY, bound.within(size(bound.limit, signed=True)).radius)
             return [call("<=", call("separation", *bound.one, *bound.other), literal(float(radius)))]
     return []

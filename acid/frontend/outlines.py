@@ -1,7 +1,7 @@
 """Tests between two shapes that both have an area, as expressions. An outline is a list of corners, in degrees."""
 
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import TypeAlias
 
 from acid.plan.expr import Expr, astronomy, functions, literal
@@ -36,13 +36,7 @@ def distance_to(outline: Sequence[Point], point: Point) -> Expr:
 
 
 def cross(one: Sequence[Point], other: Sequence[Point]) -> Expr:
-    """Two sides cross if each parts the ends of the other, in the senses that rule out the antipode."""
-    crossings = []
-    for (a, b), (c, d) in product(_sides(one), _sides(other)):
-        senses = [call("sign", call("sin", _turn(*points))) for points in ((a, b, d), (c, d, a), (a, b, c), (c, d, b))]
-        total = call("-", call("+", *senses[:2]), call("+", *senses[2:]))
-        crossings.append(call(">=", call("abs", total), literal(3)))  # or three, where a corner is on the other side
-    return call("or", *crossings)
+    return functions.sides_cross(*([part for corner in outline for part in corner] for outline in (one, other)))
 
 
 def _sides(outline: Sequence[Point]) -> list[tuple[Point, Point]]:

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from acid.arrays import Floats, compiled
-from acid.sky.sphere import angles_of, local_axes, sine
+from acid.sky.sphere import angles_of, local_axes, sine, unit_vectors
 
 _RADIAN = math.pi / 180
 _SMALL_STEP = 1e-5  # radians
-_MAS = _RADIAN / 3.6e6
-_AU_A_YEAR = 4.740470446  # km/s
+MAS = _RADIAN / 3.6e6
+AU_A_YEAR = 4.740470446  # km/s
 
 
 @compiled
@@ -21,7 +21,7 @@ def moved(ra: Floats, dec: Floats, pmra: Floats, pmdec: Floats, years: Floats) -
     """
     new_ra, new_dec, most = ra.copy(), dec.copy(), 0.0
     for row in range(len(ra)):
-        east, north = pmra[row] * years[row] * _MAS, pmdec[row] * years[row] * _MAS
+        east, north = pmra[row] * years[row] * MAS, pmdec[row] * years[row] * MAS
         east, north = east if east == east else 0.0, north if north == north else 0.0
         if (east == 0 and north == 0) or not abs(dec[row]) <= 90:
             continue
@@ -40,19 +40,29 @@ def moved(ra: Floats, dec: Floats, pmra: Floats, pmdec: Floats, years: Floats) -
     return new_ra, new_dec, math.sqrt(most) / _RADIAN * 3600
 
 
-def propagated(
-    ra: Floats, dec: Floats, parallax: Floats, pmra: Floats, pmdec: Floats, velocity: Floats, years: Floats
-) -> tuple[Floats, ...]:
+def zero_if_nan(values: Floats) -> Floats:
+    return np.where(np.isnan(values), 0, values)
+
+
+def parameters(ra: Floats, dec: Floats, parallax: Floats, pmra: Floats, pmdec: Floats, velocity: Floats) -> Floats:
+    """Return the six parameters of each star. The last is the radial velocity (km/s) as a motion in mas/yr."""
+    return np.array([ra, dec, parallax, pmra, pmdec, zero_if_nan(velocity * parallax) / AU_A_YEAR])
+
+
+def velocity_of(stars: Floats) -> Floats:
+    """Return each star's velocity over its distance, in mas/yr, with x, y and z along the first axis."""
+    return np.asarray(np.einsum("axn,an->xn", local_axes(*stars[:2]), zero_if_nan(stars[3:])))
+
+
+def propagated(stars: Floats, years: Floats) -> Floats:
     """Move each star along a straight line in space, as the Hipparcos and Gaia catalogs do.
 
-    Returns RA, Dec, parallax, the two proper motions and the radial proper motion, in degrees, mas and mas/yr.
-    A parallax, motion or radial velocity (km/s) that is NaN counts as zero.
+    The first axis has RA, Dec, parallax, the two proper motions and the radial motion, in degrees, mas and mas/yr.
+    A motion that is NaN counts as zero.
     """
-    known_parallax, pmra, pmdec, velocity = (np.where(np.isnan(x), 0, x) for x in (parallax, pmra, pmdec, velocity))
-    east, north, outward = local_axes(ra, dec)
-    motion = east * pmra + north * pmdec + outward * (velocity * known_parallax / _AU_A_YEAR)
-    place = outward + motion * (_MAS * years)  # in units of the first distance
+    velocity = velocity_of(stars)
+    place = unit_vectors(*stars[:2]).T + velocity * (MAS * years)  # in units of the first distance
     distance = np.linalg.norm(place, axis=0)
-    new_ra, new_dec = angles_of(place)
-    motions = [(motion * axis).sum(axis=0) / distance for axis in local_axes(new_ra, new_dec)]
-    return new_ra, new_dec, parallax / distance, *motions
+    ra, dec = angles_of(place)
+    motions = [(velocity * axis).sum(axis=0) / distance for axis in local_axes(ra, dec)]
+    return np.array([ra, dec, stars[2] / distance, *motions])

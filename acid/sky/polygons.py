@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -59,6 +59,26 @@ def in_own_box(ra: Floats, dec: Floats, centre_ra: Floats, centre_dec: Floats, w
     east, north, towards = _on_plane((centre_ra, centre_dec), ra, dec)
     across, up = (2 * np.degrees(np.arctan(np.abs(offset))) for offset in (east, north))
     return np.asarray((towards > 0) & (across <= width) & (up <= height))
+
+
+def sides_cross(split: int, *corners: Floats) -> Mask:
+    """Test two outlines in each row. Their corners' RA and Dec alternate, and the second outline starts at `split`.
+
+    Two sides cross if each parts the ends of the other, in the senses that rule out the antipode.
+    """
+
+    def sides(outline: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+        points = list(map(unit_vectors, outline[::2], outline[1::2]))
+        return list(pairwise([*points, points[0]]))
+
+    def sense(start: Floats, end: Floats, point: Floats) -> Floats:
+        return np.asarray(np.sign((start * np.cross(end - start, point - start)).sum(axis=1)))
+
+    crossed = np.zeros(len(corners[0]), bool)
+    for (a, b), (c, d) in product(sides(corners[:split]), sides(corners[split:])):
+        total = sense(a, b, d) + sense(c, d, a) - sense(a, b, c) - sense(c, d, b)
+        crossed |= abs(total) >= 3  # four, or three where a corner is on the other side
+    return crossed
 
 
 def _half_sides(shape: str, width: float, height: float) -> tuple[float, float]:

@@ -75,6 +75,8 @@ QUERIES = [
     f"SELECT x, source_id FROM {T} LEFT JOIN {G} ON {APART} < r / 3600",
     f"SELECT x, source_id FROM {G}, {T} WHERE {APART} * 3600 < 2 * error",
     f"SELECT x, source_id FROM {T} JOIN {G} ON {APART} * 3600 < SQRT(POWER(error, 2) + r * r) / 2 + 0.1 AND r > 0",
+    f"SELECT x, source_id FROM {T}, {G} WHERE {APART} * 3600 / SQRT(error * error + r * r) < 2",
+    f"SELECT x, source_id FROM {T} JOIN {G} ON 1.5 > {APART} / ((error + ABS(r)) / 3600)",
     f'SELECT x, Source FROM {T} JOIN "I/355/gaiadr3" v ON DISTANCE(ra, dec, v.RAJ2000, v.DEJ2000) < 0.0005',
 ]
 
@@ -132,6 +134,7 @@ def test_a_name_means_the_same_in_a_link_as_in_where(archives):
         (f"SELECT 1 FROM {G}, {T} WHERE ra = x", "more than one table"),
         (f"SELECT 1 FROM {T} NATURAL JOIN gaiadr3.parameters", "no column in common"),
         (f"SELECT 1 FROM {T} JOIN {G} ON {APART} < r / error", "constant bound"),
+        (f"SELECT 1 FROM {T} JOIN {G} ON {APART} / t.dec < 1", "may be negative"),
     ],
 )
 def test_refusals(archives, query, message):

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from itertools import combinations
 
 import astropy.units as u
 import duckdb
@@ -105,6 +106,14 @@ def pixels_read(archive, condition):
         ("ESDC_GREATEST(n, 2) = 2 AND ivo_interval_overlaps(n, n + 2, 0, 9) = 1", "n BETWEEN -2 AND 2"),
         ("ivo_nocasematch(TO_CHAR(has_xp), 'TR%') = 1", "has_xp"),
         ("ESDC_POSITION('a', ESDC_TRIM(LEADING, name)) = 1", "ltrim(name) LIKE 'a%'"),
+        ("CASE_CONDITION(0, rv > 0, 1, 'n > 0', 2) = 2", "n > 0 AND (rv > 0) IS NOT TRUE"),
+        ("CASE_EXPRESSION(n, 'other', 1, 'one', 2, 'two') <> 'two'", "n <> 2"),
+        (
+            "TRANSLATE(name, 'éaéC', 'eA') IN ('e en e', ' A%b ')",
+            "translate(name, 'éaéC', 'eA') IN ('e en e', ' A%b ')",
+        ),
+        ("HEALPIX(ra, dec, 5) = GAIA_HEALPIX_INDEX(5, source_id)", "true"),
+        ("POINT(ra, n) <> POINT(ra, 3)", "n <> 3"),
         ("scisql_s2PtInBox(ra, dec, 300, -20, 40, 50) = 1", "(ra >= 300 OR ra <= 40) AND dec BETWEEN -20 AND 50"),
     ],
     ids=lambda text: text[:40],
@@ -217,6 +226,7 @@ MOVED = "EPOCH_PROP_POS(30, 20, 0, .0, 0, 11.5, 2000, 2016.0)"
         "CONTAINS(CIRCLE(ra, dec, 5), CIRCLE(30, 20, 25)) = 'true'",
         f"CONTAINS(POINT('ICRS', ra, dec), CIRCLE('GALACTIC', {L}, {B}, 20)) = 1",
         f"CONTAINS(POINT(ra, dec), CIRCLE(POINT('ECLIPTIC', {ECLIPTIC.lon.deg}, {ECLIPTIC.lat.deg}), 20)) = 1",
+        f"CONTAINS(POINT(ra, dec), CIRCLE('FK4 B1950.0', {CENTRE.fk4.ra.deg}, {CENTRE.fk4.dec.deg}, 20)) = 1",
         f"CONTAINS(POINT(ra, dec), CIRCLE('ICRS', COORD1({MOVED}), COORD2({MOVED}), 20)) = 1",
         "scisql_s2PtInCircle(ra, dec, 30, 20, 20) = 1",
         "DISTANCE(POINT(ra, dec), CENTROID(BOX(30, 20, 1, 1))) * 3600 < 72000",
@@ -240,6 +250,15 @@ def test_galactic_points(archive):
     assert doubled.tolist() == (2 * (apart < 20)).tolist()
     assert plain.dtype == bool
     assert repr(rows(archive, "SELECT CONTAINS(POINT(1, 1), CIRCLE(1, 1, 1))", dialect="adql")) == "[(1,)]"
+
+
+def test_fk4_points(archive):
+    old = SkyCoord(STARS.galactic.l, STARS.galactic.b, frame="fk4")
+    apart, unknown = values(
+        archive, "DISTANCE(POINT('FK4', l, b), POINT(ra, dec)), DISTANCE(POINT('B1950', l, rv), POINT(ra, dec))"
+    )
+    np.testing.assert_allclose(apart, old.icrs.separation(STARS).deg, atol=1e-9, rtol=0)
+    assert (np.isnan(unknown) == SOURCES["rv"].is_null().to_numpy()).all()
 
 
 def test_polygons_and_boxes_in_any_frame_or_from_columns(archive):
@@ -284,6 +303,8 @@ def test_two_shapes_with_an_area(archive):
         found = archive.open(SOURCES).select(", ".join(test.format(shape) for test in tests)).to_arrow()
         for ours, theirs in zip(map(np.asarray, found.columns), wanted, strict=True):
             assert ours[near].tolist() == theirs.tolist() and theirs.any() and not ours[~near].any()
+    by_row = "INTERSECTS(BOX(ra, dec, 50, 8), BOX(30 + 0 * n, 20, 70, 40))"
+    assert archive.open(SOURCES).select(x=by_row).to_arrow()["x"].equals(found.column(0))
     crossed = "INTERSECTS(BOX(0, 0, 20, 1), POLYGON(-1, -9, 1, -9, 0, 9)), INTERSECTS(BOX('GALACTIC', 0, 0, 1, 1), "
     assert rows(archive, f"SELECT {crossed} CIRCLE('ICRS', 266.4, -28.9, .1))") == [(True, True)]
     assert pixels_read(archive, "1 = INTERSECTS(CIRCLE(ra, dec, 1), BOX(30, 20, 2, 2))") < 8
@@ -307,6 +328,50 @@ def test_epoch_propagation_agrees_with_erfa(archive):
     still = "EPOCH_PROP(ASTROMETRIC_PARAMETERS(10, 0, 1, 0, 0, 0), 0, 1)"
     short = f"SELECT IVO_EPOCH_PROP_POS(10, 0, NULL, 3600, 2000, 2010) AS p, {still} AS six"
     assert rows(archive, short) == [(pytest.approx({"ra": 10, "dec": 0.01}), pytest.approx([10, 0, 1, 0, 0, 0]))]
+
+
+def test_errors_are_propagated_as_a_scatter_of_stars_is(archive):
+    """Stars that are one sigma away along each axis of the covariance show the new covariance, to first order."""
+    names = ["ra", "dec", "parallax", "pmra", "pmdec"]
+    star, years = np.array([40, 0, 300, 5000, -4000, 80.0]), "2016, 12016"
+    steps = np.random.default_rng(1).normal(0, 1e-2, (6, 6)) * [1e3, 1e3, 1, 1, 1, 0]
+    steps[5] = [0, 0, 0, 0, 0, 0.01]
+    old = steps.T @ steps
+    errors = np.sqrt(np.diag(old))
+    pairs = {f"{names[i]}_{names[j]}_corr": old[i, j] / errors[i] / errors[j] for i, j in combinations(range(5), 2)}
+    table = archive.open({name: [value] for name, value in pairs.items()})
+    given, correlations = ", ".join(map(str, [*star, *errors])), ", ".join(pairs)
+    of_lists = ", ".join(map(str, [*errors[:5], *pairs, star[2], star[5], errors[5]]))
+    [found] = table.select(
+        listed=f"EPOCH_PROP_ERROR({given}, {correlations}, {years})",
+        of_lists=f"EPOCH_PROP_ERROR(ASTROMETRIC_PARAMETERS{tuple(star.tolist())}, "
+        f"ASTROMETRIC_PARAMETER_ERROR({of_lists}), {years})",
+        matrix=f"ESDC_EPOCH_PROP_COVARIANCE({given}, {', '.join(reversed(pairs))}, {years})",
+    ).to_pylist()
+    in_mas = np.array([3.6e6, 3.6e6, 1, 1, 1, 1])
+    scatter = archive.open(dict(zip([*names, "rv"], np.vstack([star, star + steps / in_mas]).T, strict=True)))
+    centre, *others = np.array(
+        scatter.select(x=f"EPOCH_PROP({', '.join(names)}, rv, {years})").to_arrow()["x"].to_pylist()
+    )
+    offsets = (others - centre) * in_mas
+    # The errors are along the centre's own axes, and each star's motion is along that star's.
+    turn = np.radians(offsets[:, 0] / 3.6e6) * math.sin(math.radians(centre[1]))
+    offsets[:, 3:5] += np.outer(turn, [-centre[4], centre[3]])
+    offsets[:, 0] *= math.cos(math.radians(centre[1]))
+    new = offsets.T @ offsets
+    sigmas = np.sqrt(np.diag(new))
+    np.testing.assert_allclose(found["matrix"], new, rtol=1e-3)
+    np.testing.assert_allclose(
+        found["listed"], [*sigmas, *(new / np.outer(sigmas, sigmas))[np.triu_indices(6, 1)]], 1e-3
+    )
+    assert found["listed"] == found["of_lists"]
+    matrices = archive.open(pa.table({"m": [found["matrix"], None]}))
+    parts = (
+        matrices.select(a="ARRAY_ELEMENT(m, 2, 3)", b="ARRAY_LENGTH(m, 2)", c="CARDINALITY(m)").to_arrow().to_pydict()
+    )
+    assert parts == {"a": [found["matrix"][1][2], None], "b": [6, None], "c": [36, None]}
+    with pytest.raises(ExecutionError, match="list of 6 numbers"):
+        archive.open(pa.table({"l": [[1.0, 2.0]]})).select("EPOCH_PROP(l, 0, 1)").to_arrow()
 
 
 def test_healpix_functions(archive):
@@ -351,7 +416,12 @@ def test_in_unit_and_a_users_function_of_the_same_name(tmp_path):
         ("CONTAINS(CIRCLE(1, 2, 3), POINT(ra, dec))", "takes a POINT, and then"),
         ("n - (SELECT n FROM stars)", "more than one row"),
         ("RAND(n)", "constant integer"),
-        ("COORD1(POINT('FK4', ra, dec))", "FK4 is not supported"),
+        ("COORD1(POINT('FK5 J1975', ra, dec))", "FK5 J1975 is not supported"),
+        ("COORD1(POINT('AZ_EL', ra, dec))", "AZ_EL is not supported"),
+        ("RADIAL_VELOCITY(1, 2)", "both orders"),
+        ("CASE_CONDITION(1, n > 0)", "pairs"),
+        (f"EPOCH_PROP_COVARIANCE({', '.join('n' * 24)})", "Gaia's names"),
+        ("EPOCH_PROP(n, 2016, 2000)", "Expected a list"),
         ("EPOCH_PROP_POS(ra, dec)", "takes 8"),
         ("ivo_healpix_center(0, 12)", "from 0 to 11"),
     ],

@@ -195,19 +195,6 @@ def rotated(frames: tuple[str, str], axis: int, lon: Any, lat: Any) -> Any:
     return _on_positions(convert, lon, lat)
 
 
-def propagated(part: int | None, *args: Any) -> Any:
-    """Return one of the six parameters at the new epoch, or else a list of them all."""
-
-    def compute(*values: Floats) -> pa.Array:
-        found = motion.propagated(*values[:6], values[7] - values[6])  # type: ignore[call-arg]
-        if part is not None:
-            return pa.array(found[part], from_pandas=True)
-        items = pa.array(np.column_stack(found).ravel(), from_pandas=True)
-        return pa.FixedSizeListArray.from_arrays(items, len(found)).cast(pa.list_(items.type))
-
-    return _on_positions(compute, *args)
-
-
 def moved(max_shift: float, *args: Any) -> pa.StructArray:
     *position, shift = motion.moved(*map(floats, broadcast(*args)))
     if shift > max_shift:

@@ -13,7 +13,7 @@ import pyarrow.types as kinds
 
 from acid import datatypes
 from acid.errors import ValidationError, match_name, suggest
-from acid.plan.expr import Call, Expr, Literal, ValueSet, builtins, is_call, literal, texts, types, walk
+from acid.plan.expr import Call, Expr, Literal, ValueSet, builtins, epochs, is_call, literal, texts, types, walk
 from acid.plan.expr.lists import OverItems, any_list, item_by_item
 from acid.plan.expr.types import BOOL, condition, flat, integer, listy, number, real, text
 from acid.sky import polygons
@@ -169,6 +169,7 @@ FUNCTIONS: dict[str, Function] = {
     "contains": _of_text(pc.match_substring, text),
     "strpos": _of_text(texts.strpos, text),
     "replace": _of_text(texts.replace, text, text),
+    "translate": _of_text(texts.translate, text, text),
     "lower": _takes(pc.utf8_lower, text),
     "upper": _takes(pc.utf8_upper, text),
     "reverse": _takes(pc.utf8_reverse, text),
@@ -202,7 +203,6 @@ ALIASES = {
     "substr": "substring",
     "len": "length",
     "char_length": "length",
-    "array_length": "list_length",
     "list_extract": "list_element",
 }
 
@@ -222,7 +222,11 @@ _WITH_OPTION: dict[str, Callable[..., Any]] = {
     "in_box": lambda call, *values: builtins.is_inside(polygons.in_own_box, *values),
     "in_polygon": lambda call, *values: builtins.is_inside(polygons.in_own_polygon, *values),
     "rotated": lambda call, lon, lat: builtins.rotated(call.option[:2], call.option[2], lon, lat),
-    "propagated": lambda call, *values: builtins.propagated(call.option, *values),
+    "sides_cross": lambda call, *values: builtins.is_inside(partial(polygons.sides_cross, call.option), *values),
+    "parameters": lambda call, *values: epochs.parameters(*values),
+    "parameter_errors": lambda call, *values: epochs.parameter_errors(*values),
+    "propagated": lambda call, *values: epochs.propagated(call.option, *values),
+    "propagated_errors": lambda call, *values: epochs.propagated_errors(call.option, *values),
     "healpix_centre": lambda call, index: builtins.healpix_centre(call.option[0], call.option[1], index),
     "agreed_floor": lambda call, *values: builtins.agreed_floor(*values),
     "moved": lambda call, *values: builtins.moved(call.option, *values),
@@ -405,9 +409,14 @@ def rotated(source: str, target: str, lon: Expr, lat: Expr) -> list[Expr]:
     return [_with_option("rotated", (source, target, axis), real(lon), real(lat)) for axis in (0, 1)]
 
 
-def propagated(part: int | None, args: Sequence[Expr]) -> Expr:
-    """The arguments are RA, Dec, parallax, two proper motions, radial velocity, and the old and new epochs."""
-    return _with_option("propagated", part, *map(real, args))
+def sides_cross(one: Sequence[Expr], other: Sequence[Expr]) -> Expr:
+    """Test two outlines, each given as the longitude and latitude of each corner in turn."""
+    return _with_option("sides_cross", len(one), *map(real, (*one, *other)))
+
+
+def astrometry(name: str, *args: Expr, option: Hashable = None) -> Expr:
+    """Call the function of this name in `epochs`."""
+    return _with_option(name, option, *args)
 
 
 def healpix_centre(order: Expr, index: Expr) -> list[Expr]:
@@ -450,6 +459,8 @@ def _call_can_fail(expr: Call) -> bool:
         return not (widens or kinds.is_dictionary(source) or (datatypes.is_number(source) and expr.type == types.FLOAT))
     if expr.name == "substring":  # a length may turn out to be negative
         return not all(isinstance(length, Literal) and (length.value or 0) >= 0 for length in expr.args[2:])
+    if expr.name in ("propagated", "propagated_errors"):  # a list from elsewhere may have the wrong length
+        return any_list([arg for arg in expr.args if not is_call(arg, "parameters", "parameter_errors")])
     if expr.name in _CAN_FAIL:
         return True
     function = FUNCTIONS.get(expr.name)

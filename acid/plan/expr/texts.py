@@ -48,6 +48,14 @@ def replace(values: Any, old: str, new: str) -> Any:
     return pc.replace_substring(values, old, new) if old else values
 
 
+def translate(values: Any, old: str, new: str) -> Any:
+    """Replace each old character by the new one in its place, or drop it if there is none. Arrow has no such call."""
+    table = {ord(character): new[at : at + 1] for at, character in reversed(list(enumerate(old)))}
+    [texts] = builtins.broadcast(values)
+    changed = pa.array([text and text.translate(table) for text in texts.to_pylist()], texts.type)
+    return builtins.shaped_like(changed, values)
+
+
 def trim(side: Callable[..., Any], values: Any, characters: str = " ") -> Any:
     return side(values, characters)
 
