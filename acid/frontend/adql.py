@@ -315,8 +315,11 @@ def area(binder: Binder, args: Sequence[exp.Expr]) -> Expr:
     if shape.kind in ("point", "circle"):
         half_chord = call("sin", call("*", shape.radius, literal(math.pi / 360)))
         return call("*", call("power", half_chord, literal(2)), literal(360**2 / math.pi))
+    if shape.kind == "box":
+        sines = (call("sin", call("*", side, literal(math.pi / 360))) for side in shape.numbers[2:])
+        return call("*", call("asin", call("*", *sines)), literal(4 * math.degrees(1) ** 2))
     if (polygon := _constant_polygon(shape)) is None:
-        raise ValidationError(f"AREA takes a {shape.kind.upper()} of constants only.")
+        raise ValidationError("AREA takes a POLYGON of constants only.")
     return literal(polygon.square_degrees())
 
 

@@ -194,7 +194,7 @@ def _frame(binder: Binder, spec: exp.WindowSpec) -> Frame:
 def misplaced_subquery() -> ValidationError:
     return ValidationError(
         "A subquery cannot stand here.",
-        "Subqueries go in FROM and JOIN, or in the select list, WHERE or HAVING: as a value, or after IN or EXISTS.",
+        "Subqueries go in FROM and JOIN, or in the select list, ON, WHERE or HAVING.",
     )
 
 

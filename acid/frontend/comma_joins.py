@@ -36,7 +36,7 @@ def joined(operands: Sequence[Scope], terms: Sequence[exp.Expr], binder_of: Call
         for place, operand in waiting.items():
             both, right = beside(scope, operand)
             later = [other for other in waiting.values() if other is not operand]
-            ready = [term for term in terms if not any(_uses(term, other) for other in later)]
+            ready = [term for term in terms if not any(uses(term, other) for other in later)]
             if rows := _linked(binder_of(both), ready, scope.rows, right.rows):
                 scope, columns[place] = both.over(rows), right.rows.columns
                 del waiting[place]
@@ -51,7 +51,7 @@ def joined(operands: Sequence[Scope], terms: Sequence[exp.Expr], binder_of: Call
     return scope.over(replace(scope.rows, columns=as_written))
 
 
-def _uses(term: exp.Expr, operand: Scope) -> bool:
+def uses(term: exp.Expr, operand: Scope) -> bool:
     columns = (column for column in term.find_all(exp.Column) if not column.is_star)
     return any(operand.find([part.name for part in column.parts]) for column in columns)
 

@@ -208,8 +208,8 @@ class Binder:
         if node.args.get("query"):
             raise calls.misplaced_subquery()
         only(node, "this", "expressions", "negate")
-        if isinstance(node.this, exp.Tuple):
-            return functions.any_of([self._equal_rows(node.this, row) for row in node.expressions] or [literal(False)])
+        if isinstance(node.this, exp.Tuple) and node.expressions:
+            return functions.any_of([self._equal_rows(node.this, row) for row in node.expressions])
         if len(node.expressions) == 1 and isinstance(ids := node.expressions[0], exp.RawString):
             return functions.is_among(self.bind(node.this), ids_in(ids.name))
         return functions.is_in(self.bind(node.this), [self._bind(choice) for choice in node.expressions])

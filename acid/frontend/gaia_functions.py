@@ -137,6 +137,11 @@ def _array_length(array: Expr, dimension: Expr | None = None) -> Expr:
     return functions.case([(call("=", dimension, literal(at)), n) for at, n in enumerate(lengths, 1)], literal(None))
 
 
+def _array_dims(array: Expr) -> Expr:
+    bounds = (part for length in _dimensions(array) for part in (literal("[1:"), length, literal("]")))
+    return reduce(partial(call, "||"), bounds)
+
+
 array_length = of_values(_array_length, 1, 2)
 
 FUNCTIONS: dict[str, Bind] = {
@@ -151,6 +156,7 @@ FUNCTIONS: dict[str, Bind] = {
     "case_condition": _case_condition,
     "case_expression": _case_expression,
     "array_element": of_values(_element, 2, 3),
+    "array_dims": of_values(_array_dims, 1),
     "cardinality": of_values(lambda array: reduce(partial(call, "*"), _dimensions(array)), 1),
     "position": of_values(lambda part, text: call("strpos", text, part), 2),
     **{f"to_{name}": of_values(partial(functions.convert, dtype=dtype), 1) for name, dtype in _CASTS.items()},

@@ -18,7 +18,7 @@ from acid.frontend.scope import Names, Scope, Selected
 from acid.frontend.select_list import bind_items, standard_names, told_apart
 from acid.frontend.syntax import Text, only, parts, unsupported
 from acid.plan import verbs
-from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, literal, rewrite, walk
+from acid.plan.expr import AggregateCall, Column, Expr, Literal, SortKey, literal, rewrite, substitute, walk
 from acid.plan.expr.aggregates import MANY_ROWS
 from acid.plan.expr.functions import all_of
 from acid.plan.nodes import Aggregate, Project
@@ -97,8 +97,21 @@ class _Query:
                 if place and clauses[place - 1].kind == "CROSS":  # which binds as tightly as any JOIN
                     pads_left = any(later.side in ("RIGHT", "FULL") for later in clauses[place:])
                     operands = [comma_joins.joined(operands, [] if pads_left else terms, self._binder)]
-                operands[-1] = bind_join(self._binder(operands[-1]), join, operand)
+                operands[-1] = self._joined_on(operands[-1], join, operand)
         return comma_joins.joined(operands, terms, self._binder) if operands[1:] else operands[0]
+
+    def _joined_on(self, left: Scope, join: exp.Join, right: Scope) -> Scope:
+        """A subquery in ON is joined to one side first: to the right if it tests a value there, or else to the left."""
+        nodes = list(subqueries.in_clause(on)) if (on := join.args.get("on")) else []
+        theirs = [
+            node for node in nodes if isinstance(node, exp.In | exp.Binary) and comma_joins.uses(node.this, right)
+        ]
+        own, _ = self._with_scalars(self._binder(left), [node for node in nodes if node not in theirs])
+        other, _ = self._with_scalars(self._binder(right), theirs)
+        apart, names = joins.set_apart(own.scope.rows, other.scope.rows)
+        columns = {old: apart.node.column(new) for old, new in names.items()}
+        values = {key: substitute(value, columns) for key, value in other.subqueries.items()}
+        return bind_join(replace(own, subqueries={**own.subqueries, **values}), join, other.scope)
 
     def _operand(self, node: exp.Expr) -> Scope:
         """A table or subquery, or joins in parentheses."""
@@ -151,7 +164,7 @@ class _Query:
         only(node, *_CLAUSES)
         if not node.expressions:
             raise ParseError("SELECT has nothing to select.")
-        binder, scalars = self._with_scalars(self._tables(node), node)
+        binder, scalars = self._with_scalars(self._tables(node), _scalar_subqueries(node))
         items = bind_items(binder, node.expressions)
         synonyms = standard_names(binder, node.expressions, items)
         if self.text.is_adql:
@@ -163,18 +176,18 @@ class _Query:
         return Selected(rows.node, rows.columns, rows.alias, rows.origin, rows.steps, synonyms) if synonyms else rows
 
     def from_clause(self, node: exp.Select) -> Binder:
-        return self._with_scalars(self._tables(node), node)[0]
+        return self._with_scalars(self._tables(node), _scalar_subqueries(node))[0]
 
     def _tables(self, node: exp.Select) -> Binder:
         source = node.args.get("from_")
         return self._binder(self._joined(self._operand(source.this) if source else Scope.of(_one_row()), node))
 
-    def _with_scalars(self, binder: Binder, select: exp.Select) -> tuple[Binder, dict[Expr, Relation]]:
+    def _with_scalars(self, binder: Binder, nodes: Iterable[exp.Expr]) -> tuple[Binder, dict[Expr, Relation]]:
         """Join on the one row of each subquery that stands as a value. Also return those, by their values."""
         rows = binder.scope.rows
         values: dict[int, Expr] = {}
         scalars: dict[Expr, Relation] = {}
-        for node in _scalar_subqueries(select):
+        for node in nodes:
             with self.text.blaming(node):
                 if not isinstance(node, exp.Subquery):
                     seeing = replace(binder, scope=binder.scope.over(rows), subqueries=values)
@@ -228,7 +241,9 @@ class _Query:
             firsts = [_listed(binder, key, items) for key in parts(on)] if (on := distinct.args.get("on")) else []
         exprs = [having, qualify, *(expr for _, expr in items), *(key.expr for key in order), *firsts]
         if keys is not None or of_groups or any(isinstance(part, AggregateCall) for part in walk(*exprs)):
-            if keys and self.text.is_from_archive:
+            # If a key is also the name of another item, that item was probably meant, and grouping should fail.
+            is_shadowed = any(name in key_names and expr not in (keys or ()) for name, expr in items)
+            if keys and self.text.is_from_archive and not is_shadowed:
                 keys += grouping.dependent_columns(self.names, rows, keys, exprs, scalars)
             rows, exprs = grouping.without_repeats(rows, keys or [], exprs)
             rows, exprs = verbs.group(rows, keys or (), exprs, constants=scalars)

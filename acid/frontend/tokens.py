@@ -122,6 +122,8 @@ def _check(found: list[Token], text: str) -> None:
                     "The order is FROM, JOIN, WHERE, GROUP BY, HAVING, QUALIFY, ORDER BY, LIMIT.",
                 )
             reached[-1] = _PLACES[kind]
+    if len(reached) > 1:
+        raise refuse(found[-1], "A parenthesis is not closed.")
 
 
 def _starts_a_clause(token: Token, following: Token | None) -> bool:

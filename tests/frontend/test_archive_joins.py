@@ -77,6 +77,7 @@ QUERIES = [
     f"SELECT x, source_id FROM {T} JOIN {G} ON {APART} * 3600 < SQRT(POWER(error, 2) + r * r) / 2 + 0.1 AND r > 0",
     f"SELECT x, source_id FROM {T}, {G} WHERE {APART} * 3600 / SQRT(error * error + r * r) < 2",
     f"SELECT x, source_id FROM {T} JOIN {G} ON 1.5 > {APART} / ((error + ABS(r)) / 3600)",
+    f"SELECT x, source_id FROM {T} JOIN {G} ON {APART} * 3600 < (SELECT MAX(r) FROM tap_upload.t)",
     f'SELECT x, Source FROM {T} JOIN "I/355/gaiadr3" v ON DISTANCE(ra, dec, v.RAJ2000, v.DEJ2000) < 0.0005',
 ]
 

@@ -154,6 +154,8 @@ def test_columns_that_the_keys_determine_need_no_aggregate(archive):
     oracle.assert_same_rows(found, theirs, ordered=False)
     with pytest.raises(ValidationError, match="has_xp differs within a group"):
         archive.sql.validate(f"SELECT has_xp FROM {GAIA} GROUP BY n")
+    with pytest.raises(ValidationError, match="neither a grouping key"):  # b is also a column, with no repeats
+        archive.sql.validate(f"SELECT FLOOR(rv) AS b, COUNT(*) FROM {GAIA} GROUP BY b")
 
 
 def test_the_dialect_names_and_types_columns_as_the_archives_do(archive):
@@ -367,9 +369,11 @@ def test_errors_are_propagated_as_a_scatter_of_stars_is(archive):
     assert found["listed"] == found["of_lists"]
     matrices = archive.open(pa.table({"m": [found["matrix"], None]}))
     parts = (
-        matrices.select(a="ARRAY_ELEMENT(m, 2, 3)", b="ARRAY_LENGTH(m, 2)", c="CARDINALITY(m)").to_arrow().to_pydict()
+        matrices.select(a="ARRAY_ELEMENT(m, 2, 3)", b="ARRAY_LENGTH(m, 2)", c="ARRAY_DIMS(m) || CARDINALITY(m)")
+        .to_arrow()
+        .to_pydict()
     )
-    assert parts == {"a": [found["matrix"][1][2], None], "b": [6, None], "c": [36, None]}
+    assert parts == {"a": [found["matrix"][1][2], None], "b": [6, None], "c": ["[1:6][1:6]36", None]}
     with pytest.raises(ExecutionError, match="list of 6 numbers"):
         archive.open(pa.table({"l": [[1.0, 2.0]]})).select("EPOCH_PROP(l, 0, 1)").to_arrow()
 

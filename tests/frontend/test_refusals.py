@@ -118,7 +118,7 @@ UNSUPPORTED = [
         ; NATURAL JOIN ir USING (kind); LEFT JOIN ir; ASOF JOIN ir; JOIN ir USING ('kind')
         ; WHERE name LIKE ANY (SELECT name FROM obj); WHERE (id, kind) > ALL (SELECT id, kind FROM ir)
         ; WHERE (id, kind) IN (SELECT id FROM ir); WHERE (id, kind) IN (1, 2); WHERE (id, kind) < (1, 2)
-        ; WHERE name = TRIM(BOTH name FROM); WHERE kind BETWEEN SYMMETRIC 3 AND 1
+        ; WHERE name = TRIM(BOTH name FROM); WHERE name = TRIM(name; WHERE kind BETWEEN SYMMETRIC 3 AND 1
         ; WHERE good = good IS NULL; WHERE name REGEXP '('; WINDOW w AS (PARTITION BY id), w AS (PARTITION BY kind)
         ; CONNECT BY good; PIVOT (SUM(id) FOR band IN ('g')); LATERAL VIEW EXPLODE(id) x; PREWHERE good
         """.split(";")

@@ -72,6 +72,11 @@ def test_several_values_in_a_subquery(check, own, theirs, test):
             f"SELECT * FROM t WHERE NOT {spelled_out(['ax', 'by'], 'k = c')}",
         ),
         ("SELECT * FROM t WHERE NOT EXISTS (SELECT 1 FROM s WHERE x = a AND y > b LIMIT 1)", None),
+        (
+            "SELECT * FROM t LEFT JOIN s ON a = x AND b IN (SELECT y FROM s) AND y IN (SELECT c + 1 FROM t) "
+            "AND c > (SELECT AVG(k) FROM s)",
+            "SELECT * FROM t LEFT JOIN s ON a = x AND b IS NOT NULL AND y > 1 AND c > 2",
+        ),
         ("SELECT a, COUNT(*) FROM t GROUP BY a HAVING a NOT IN (SELECT x FROM s WHERE k = 1)", None),
         ("SELECT k, SUM(x) AS n FROM s GROUP BY k HAVING SUM(x) >= ALL (SELECT SUM(x) FROM s GROUP BY k)", None),
         ("SELECT k FROM s GROUP BY k HAVING BOOL_OR(y IN (SELECT a + 2 FROM t)) AND EXISTS (SELECT 1 FROM t)", None),
