@@ -27,6 +27,10 @@ class Query:
     def plan(self) -> Node:
         return self.relation.output()
 
+    def checked_plan(self) -> Node:
+        """Return the plan as it would run, or raise if the cone cannot apply to it."""
+        return self.context.bound(self.plan)
+
     def of(self, relation: Relation) -> Query:
         """Return the query of other rows from the same sources, in the same context."""
         return replace(self, relation=relation)

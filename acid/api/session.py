@@ -1,7 +1,7 @@
 """What a connection and its catalogs share: the names that they know, and the engine that runs their queries."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from acid.api.names import ConnectionNames
 from acid.api.query import Query
+from acid.catalog.hats.source import HatsSource
 from acid.catalog.registry import Registry, default_alias
 from acid.catalog.sources import Source
 from acid.config import Settings
@@ -25,6 +26,7 @@ from acid.runtime.engine import Engine
 from acid.sky.regions import Cone
 from acid.write import saving, side_tables
 from acid.write.destination import Destination
+from acid.write.download import download
 from acid.write.parts import Directory
 
 Progress: TypeAlias = bool | Literal["auto"] | None
@@ -106,6 +108,13 @@ class Session:
     def build_index(self, catalog: Any, column: str, *, overwrite: bool = False) -> Directory:
         source, context = self._whole(catalog)
         return side_tables.build_index(self.engine, source, context, column, overwrite=overwrite)
+
+    def download(self, catalog: Any, directory: Any, overwrite: bool, report: Callable[[int, int], None]) -> None:
+        """Copy a remote catalog's files as they are. `report` is told how many bytes have come, and of how many."""
+        source = self.names.registry.find(catalog)
+        if not isinstance(source, HatsSource) or is_local(source.path):
+            raise ValidationError(f"{catalog} is on this machine already.", "Give a URL, or copy it with cp -r.")
+        download(source.path, directory, overwrite, report)
 
     def _whole(self, catalog: Any) -> tuple[Source, QueryContext]:
         source = self.names.registry.find(catalog)

@@ -68,7 +68,7 @@ class Sql:
     def validate(self, query: str, *, dialect: str | None = None) -> Plan:
         """Check a query's syntax, names and types, without running it."""
         bound = self._session.query(self.lazy(query, dialect=dialect).relation)
-        return Plan(bound.relation.schema, bound.context.bound(bound.plan))
+        return Plan(bound.relation.schema, bound.checked_plan())
 
     def explain(self, query: str, *, dialect: str | None = None) -> str:
         """Describe the plan, the pixels and columns it reads, its margins and its tasks."""

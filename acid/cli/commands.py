@@ -14,12 +14,10 @@ from tqdm import tqdm
 from acid.api.catalog import Catalog
 from acid.api.connection import Connection
 from acid.api.opened import narrowed
-from acid.catalog.hats.source import HatsSource
 from acid.cli import demo, printing
-from acid.errors import ParseError, ValidationError
-from acid.io.filesystems.locations import is_local, redact
+from acid.errors import ParseError
+from acid.io.filesystems.locations import redact
 from acid.write.destination import shown
-from acid.write.download import download
 
 
 def run(args: Namespace) -> None:
@@ -67,8 +65,7 @@ def _query(db: Connection, args: Namespace) -> None:
 
 def _validate(db: Connection, args: Namespace) -> None:
     with _bound(db, args) as rows:
-        query = db.session.query(rows.relation)
-        query.context.bound(query.plan)  # checks the cone too
+        db.session.query(rows.relation).checked_plan()
         printing.columns(rows.schema)
 
 
@@ -111,19 +108,15 @@ def _build_index(db: Connection, args: Namespace) -> None:
 
 
 def _download(db: Connection, args: Namespace) -> None:
-    source = db.session.registry.find(args.catalog)
     if args.cone or args.moc or args.columns or args.where:
-        named = args.columns and [*map(str.strip, args.columns.split(",")), *(source.position or ())]
-        rows = db.open(args.catalog, columns=named)
+        rows = _with_only(db.open(args.catalog), args.columns)
         rows = rows.in_region(args.moc) if args.moc else rows
         rows = rows.where(args.where) if args.where else rows
         with _in_cone(db, args):
             rows.save(args.directory, overwrite=args.overwrite)
-    elif not isinstance(source, HatsSource) or is_local(source.path):
-        raise ValidationError(f"{args.catalog} is on this machine already.", "Give a URL, or copy it with cp -r.")
     else:
         with tqdm(disable=not db.session.shows(None), unit="B", unit_scale=True, leave=False) as bar:
-            download(source.path, args.directory, args.overwrite, partial(_advance, bar))
+            db.session.download(args.catalog, args.directory, args.overwrite, partial(_advance, bar))
     printing.text(redact(args.directory))
 
 
@@ -131,15 +124,17 @@ def _import(db: Connection, args: Namespace) -> None:
     options = {name: getattr(args, name) for name in ("ra", "dec", "format", "encoding", "table", "frame", "filename")}
     rows = db.open(args.files, types=args.type and dict(args.type), **options)
     rows = rows.where(args.where) if args.where else rows
-    if args.columns:
-        named = [
-            *map(str.strip, args.columns.split(",")),
-            *(rows.relation.position or ()),
-            *["filename"] * args.filename,
-        ]
-        rows = Catalog(db.session, narrowed(rows.relation, named))
+    rows = _with_only(rows, args.columns, *["filename"] * args.filename)
     rows.save(args.output, overwrite=args.overwrite, append=args.append, index=args.index)
     printing.text(redact(args.output))
+
+
+def _with_only(rows: Catalog, columns: str | None, *others: str) -> Catalog:
+    """Keep the columns that --columns lists, if it is given, and the coordinates."""
+    if not columns:
+        return rows
+    named = [*map(str.strip, columns.split(",")), *(rows.relation.position or ()), *others]
+    return Catalog(rows.session, narrowed(rows.relation, named))
 
 
 def _advance(bar: Any, done: int, total: int) -> None:
