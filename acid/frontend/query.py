@@ -60,16 +60,16 @@ class _Query:
                 query = replace(query, ctes={**query.ctes, cte.alias: _aliased(query.bind(cte.this), cte)})
         if isinstance(node, exp.Subquery):
             only(node, "this", "with_", "order", "limit", "offset")
-            return query._as_a_whole(node, query.bind(node.this))
+            return query.as_a_whole(node, query.bind(node.this))
         return query.select(node) if isinstance(node, exp.Select) else query.set_operation(node)
 
     def inside(self, outer: Scope) -> _Query:
         return replace(self, outer=outer)
 
     def set_operation(self, node: exp.SetOperation) -> Relation:
-        return self._as_a_whole(node, set_operations.combined(node, replace(self, keeps_repeats=True).bind))
+        return self.as_a_whole(node, set_operations.combined(node, replace(self, keeps_repeats=True).bind))
 
-    def _as_a_whole(self, node: exp.Query, rows: Relation) -> Relation:
+    def as_a_whole(self, node: exp.Query, rows: Relation) -> Relation:
         """Apply the ORDER BY and LIMIT that follow a set operation, or a query in parentheses."""
         binder = self._binder(Scope.of(rows))
         if order := node.args.get("order"):
