@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from acid.kernel_cache import cached
@@ -32,6 +33,11 @@ def brief(function: _F) -> _F:
 def inlined(function: _F) -> _F:
     """Inline a helper of compiled loops that takes arrays, since a real call would count references to them."""
     return cast(_F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def elementwise(function: _F) -> _F:
+    """Let compiled loops call a function on single numbers. Python code goes on calling it on whole arrays."""
+    return cast(_F, register_jitable(function))
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,12 +1,12 @@
 """Angles, positions and epochs as users give them."""
 
-import math
 from numbers import Real
 from typing import Any
 
 from astropy import units
 
 from acid.errors import ValidationError
+from acid.sky.healpix import has_position
 from acid.sky.regions import Cone
 from acid.sky.sphere import check_radius
 
@@ -44,7 +44,7 @@ def cone(center: Any, radius: Any) -> Cone:
         ra, dec = (float(units.Quantity(part, units.deg).value) for part in ([] if isinstance(center, str) else center))
     except (TypeError, ValueError):
         raise ValidationError(f"The centre must be one SkyCoord, or (ra, dec) in degrees, not {center!r}.") from None
-    if not (math.isfinite(ra) and abs(dec) <= 90):
+    if not has_position(ra, dec):
         raise ValidationError(
             f"The centre ({ra:g}, {dec:g}) is not on the sky.", "Give (ra, dec) in degrees, with Dec from -90 to 90."
         )

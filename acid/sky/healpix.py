@@ -5,10 +5,11 @@ It is imported on use: it brings astropy, which most workers never need.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from acid.arrays import Floats, Ints, Mask
+from acid.arrays import Floats, Ints, Mask, elementwise
 from acid.sky import ranges
 from acid.sky.ranges import MAX_ORDER, WHOLE_SKY, Ranges
 
@@ -20,9 +21,16 @@ _FARTHEST_CORNER = 1.08 * ARCSEC_PER_RADIAN
 _X_BITS = 0x5555555555555555
 _NUDGE = 0.12  # arcsec: twice as far as rounding to float32 can move a position
 _NUDGES = 16  # the directions that a nudge is tried in
+_LARGEST_RA = 1e6  # degrees; a larger one is a sentinel
 NO_PIXEL = -1
 FLOAT32_ERROR = 0.2  # arcsec, more than rounding to float32 can change the distance between two positions
 INDEX_TOLERANCE = 1.0  # arcsec that a row may lie outside its pixel, as when it was rounded to float32 after indexing
+
+
+@elementwise
+def has_position(ra: Any, dec: Any) -> Any:
+    """Return whether numbers, or arrays of them, are a place on the sky: not NaN, out of range or a sentinel."""
+    return (abs(dec) <= 90) & (abs(ra) < _LARGEST_RA)
 
 
 def index_of(ra: Floats, dec: Floats) -> Ints:
@@ -30,7 +38,7 @@ def index_of(ra: Floats, dec: Floats) -> Ints:
     from astropy.coordinates import Latitude, Longitude
     from cdshealpix import lonlat_to_healpix
 
-    valid = np.isfinite(ra) & (np.abs(dec) <= 90)
+    valid = has_position(ra, dec)
     found = np.full(len(ra), NO_PIXEL)
     if valid.any():
         lon, lat = Longitude(ra[valid], unit="deg"), Latitude(dec[valid], unit="deg")

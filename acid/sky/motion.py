@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from acid.arrays import Floats, compiled
+from acid.sky.healpix import has_position
 from acid.sky.sphere import angles_of, local_axes, sine, unit_vectors
 
 _RADIAN = math.pi / 180
@@ -23,7 +24,7 @@ def moved(ra: Floats, dec: Floats, pmra: Floats, pmdec: Floats, years: Floats) -
     for row in range(len(ra)):
         east, north = pmra[row] * years[row] * MAS, pmdec[row] * years[row] * MAS
         east, north = east if east == east else 0.0, north if north == north else 0.0
-        if (east == 0 and north == 0) or not abs(dec[row]) <= 90:
+        if (east == 0 and north == 0) or not has_position(ra[row], dec[row]):
             continue
         most = max(most, east * east + north * north)
         sin, cos = sine(dec[row] * _RADIAN), sine((90 - abs(dec[row])) * _RADIAN)

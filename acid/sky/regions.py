@@ -40,7 +40,9 @@ class Cone(Region):
     def contains(self, ra: Floats, dec: Floats) -> Mask:
         inside = np.abs(dec - self.dec) <= self.radius / 3600 + ROUNDING
         band = np.flatnonzero(inside)
-        inside[band] = separations(ra[band], dec[band], self.ra, self.dec) <= self.radius + ROUNDING
+        ra, dec = ra[band], dec[band]
+        is_near = separations(ra, dec, self.ra, self.dec) <= self.radius + ROUNDING
+        inside[band] = is_near & healpix.has_position(ra, dec)
         return inside
 
     @property

@@ -113,7 +113,7 @@ def refuse_unplaced(count: int, position: Position) -> None:
 
 def _indexed(table: pa.Table, layout: Layout) -> pa.Table:
     ra, dec = (floats(table[name]) for name in layout.position)
-    if not (valid := np.isfinite(ra) & (np.abs(dec) <= 90)).all():
+    if not (valid := healpix.has_position(ra, dec)).all():
         refuse_unplaced(int((~valid).sum()), layout.position)
     carried = HEALPIX_29 in table.column_names and not table[HEALPIX_29].null_count
     index = table[HEALPIX_29] if carried else pa.array(healpix.index_of(ra, dec))

@@ -223,3 +223,14 @@ def test_sql_and_verbs_compose(db, field):
     rows = db.sql.lazy("SELECT id, meaning FROM bright JOIN flags USING (flag)")
     expected = [row["id"] for row in FIELD.to_pylist() if row["mag"] < 12 and row["flag"] == 1]
     assert pairs(rows.crossmatch(field, radius=ARCSEC / 100, suffix="_b")) == [(n, n) for n in expected]
+
+
+def test_every_step_agrees_on_which_rows_have_a_position(db, tmp_path):
+    rows = in_memory(db, skies.points([0.0] * 4, [0.0] * 4)).with_position(
+        ra="CASE id WHEN 1 THEN 360e6 WHEN 3 THEN NULL ELSE ra END", dec="IF(id = 2, 360, dec)"
+    )
+    matched = rows.crossmatch(rows, radius=ARCSEC, how="semi")
+    for placed in (matched, rows.cone_search((0, 0), radius=ARCSEC), rows.where("HEALPIX(0) IS NOT NULL")):
+        assert placed.to_arrow()["id"].to_pylist() == [0]
+    with pytest.raises(acid.OutputError, match="3 rows"):
+        rows.save(tmp_path / "unplaced")

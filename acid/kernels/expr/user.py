@@ -19,6 +19,7 @@ from acid.kernels.expr import each_row
 from acid.kernels.hash.keys import hash_rows, scramble
 from acid.kernels.sort.ordering import decoded, sortable
 from acid.plan.expr.user_code import UserCode
+from acid.sky.healpix import has_position
 from acid.tables import empty, only, table_of
 
 TRIAL_ROWS = 16  # that a function is tried on, to learn what it does
@@ -176,7 +177,7 @@ def _positions(table: pa.Table, position: Position) -> Ints:
     if not all(name in table.column_names and is_number(table[name].type) for name in position):
         return np.empty(0, np.int64)
     pairs = np.column_stack([floats(table[name]).astype(np.float32) for name in position])
-    return np.asarray(pairs[np.isfinite(pairs).all(1)].view(np.int64).ravel())
+    return np.asarray(pairs[has_position(*pairs.T)].view(np.int64).ravel())
 
 
 def with_identity(table: pa.Table, digest: str | None, serial: str | None, partition: int) -> pa.Table:

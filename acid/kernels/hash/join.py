@@ -17,6 +17,7 @@ from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.slices import Rows, Sliced
 from acid.plan.expr import Expr, types
 from acid.plan.expr.nearness import as_position, nearness
+from acid.sky.healpix import has_position
 from acid.sky.sphere import ROUNDING
 from acid.tables import take
 
@@ -99,7 +100,7 @@ def _outside(ra: Floats, dec: Floats, other_ra: Floats, other_dec: Floats, i: In
         a, b = np.uint64(i[pair]), np.uint64(j[pair])
         inside = (ra[a] - other_ra[b]) ** 2 + (dec[a] - other_dec[b]) ** 2 < limit
         found[np.uint64(count)] = pair
-        count += not (inside & (abs(dec[a]) <= 90) & (abs(other_dec[b]) <= 90))
+        count += not (inside & has_position(ra[a], dec[a]) & has_position(other_ra[b], other_dec[b]))
     return found[:count]
 
 

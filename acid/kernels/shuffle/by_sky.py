@@ -14,6 +14,7 @@ from acid.errors import ExecutionError
 from acid.kernels.shuffle.exchange import TO
 from acid.kernels.sort.ordering import sort_runs
 from acid.sky import ranges
+from acid.sky.healpix import has_position
 from acid.sky.ranges import MAX_ORDER, Ranges
 from acid.sky.sphere import sine
 from acid.tables import concat, only, take
@@ -62,7 +63,7 @@ def cells_at(ra: Floats, dec: Floats, order: int) -> Ints:
     """
     cells, side, cell = np.empty(len(ra), np.int64), 1 << order, 0
     for row in range(len(ra)):
-        if abs(dec[row]) <= 90 and abs(ra[row]) < 1e6:
+        if has_position(ra[row], dec[row]):
             quarters = ra[row] * (1 / 90)
             quarters -= 4 * math.floor(quarters * 0.25)
             if abs(dec[row]) <= 41.810314895778596:  # where the sine is 2/3
@@ -104,7 +105,7 @@ def summarize(table: pa.Table, position: Position, most_ranges: int, most_places
     pixels = pixels[np.append(len(cells) > 0, pixels[1:] != pixels[:-1])[: len(cells)]]
     sky = ranges.coarsen(ranges.union(ranges.of_pixels(order, pixels)), most_ranges)
     places = cells[:: len(cells) // most_places + 1].copy()
-    placed = np.count_nonzero(np.isfinite(floats(table[position.ra])) & (np.abs(floats(table[position.dec])) <= 90))
+    placed = np.count_nonzero(has_position(floats(table[position.ra]), floats(table[position.dec])))
     return Summary(len(cells), table.nbytes, int(cells.sum()), sky, places, len(cells) - int(placed))
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, compiled
-from acid.kernels.spatial.grid import is_valid, valid_rows
+from acid.kernels.spatial.grid import valid_rows
 from acid.kernels.spatial.vectors import CHORD_ERROR, axes, chord_of
+from acid.sky.healpix import has_position
 from acid.sky.sphere import ROUNDING, separation
 
 Starts = NDArray[np.int32]
@@ -81,7 +82,7 @@ def _search(
     places = np.full(len(ra), NO_PARTNER)
     last, per_cell, reach = (1 << bits) - 1, 1 / cell, chord_of(radius) + CHORD_ERROR
     for row in range(len(ra)):
-        if not is_valid(ra[row], dec[row]):
+        if not has_position(ra[row], dec[row]):
             continue
         x, y, z = xs[row], ys[row], zs[row]
         column, line = math.floor(x * per_cell), math.floor(y * per_cell)

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, compiled, frozen
+from acid.sky.healpix import has_position
 from acid.sky.sphere import ROUNDING, separation
 
 _SMALLEST_CELL = 1e-7  # degrees
-_LARGEST_RA = 1e6  # degrees; a larger one is a sentinel, and no position
 _SAMPLE = 512
 _SAMPLED_PAIRS = 1 << 15
 _BATCH = 1024
@@ -54,14 +54,9 @@ def sweep_of(dec: float, reach: float) -> float:
     return min(reach / _circle(abs(dec) + reach), 180.0)
 
 
-@compiled
-def is_valid(ra: float, dec: float) -> bool:
-    return (abs(dec) <= 90) & (abs(ra) < _LARGEST_RA)
-
-
 def valid_rows(ra: Floats, dec: Floats) -> Ints:
     """Return the rows that have a position on the sky."""
-    return np.flatnonzero((np.abs(dec) <= 90) & (np.abs(ra) < _LARGEST_RA))
+    return np.flatnonzero(has_position(ra, dec))
 
 
 @compiled
@@ -71,7 +66,7 @@ def _fill(ra: Floats, dec: Floats, cell: float, heads: NDArray[np.int32], links:
     per_degree = 1 / cell
     for row in range(len(ra)):
         links[row] = -1
-        if is_valid(ra[row], dec[row]):
+        if has_position(ra[row], dec[row]):
             strip = int((dec[row] + 90) * per_degree)
             columns = _columns(strip, cell, per_degree, width)
             y, x = strip & (height - 1), math.floor(ra[row] * (columns * (1 / 360))) & (min(columns, width) - 1)
@@ -96,7 +91,7 @@ def _chains_near(
     slots, per_degree, found, row = heads.ravel(), 1 / cell, 0, first
     while row < len(ra) and found < _BATCH:
         lon, lat = ra[row], dec[row]
-        if is_valid(lon, lat):
+        if has_position(lon, lat):
             sweep = sweep_of(lat, reach)
             south, north = int(max(lat - reach + 90, 0.0) * per_degree), int((lat + reach + 90) * per_degree)
             strip = south
@@ -183,7 +178,7 @@ def extent(ra: Floats, dec: Floats) -> tuple[float, float, float]:
     """Estimate the degrees of RA and of Dec that the rows span, and their area in square degrees."""
     step = max(1, len(ra) // _SAMPLE)
     ra, dec = ra[::step], dec[::step]
-    valid = np.isfinite(ra) & (np.abs(dec) <= 90)
+    valid = has_position(ra, dec)
     if not valid.any():
         return 0.0, 0.0, 0.0
     across = min(np.ptp(ra[valid] % 360), np.ptp((ra[valid] + 180) % 360))

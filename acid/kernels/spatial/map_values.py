@@ -23,7 +23,7 @@ def with_values(
     """Add the values of the cell that holds each row. They are null where no cell does."""
     [cells] = shared
     ra, dec = (floats(table[name]) for name in position)
-    valid = np.isfinite(ra) & (np.abs(dec) <= 90)
+    valid = healpix.has_position(ra, dec)
     found = np.full(len(ra), -1)
     if valid.any() and cells.num_rows:
         found[valid] = _cell_rows(cells, layout, frame, ra[valid], dec[valid])

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, compiled
-from acid.kernels.spatial.grid import extent, is_valid, reach_of, sweep_of
+from acid.kernels.spatial.grid import extent, reach_of, sweep_of
+from acid.sky.healpix import has_position
 
 _BITS_PER_CIRCLE = 64
 _WRAP_ROUNDING = 1e-9  # degrees, of an RA that is given some turns away
@@ -41,7 +42,7 @@ def _mark(ra: Floats, dec: Floats, reach: float, per_degree: float, side: int, t
     """Set the bits that the circles touch. Return False if they touch too many for the bitmap to be of use."""
     marks = 0
     for row in range(len(ra)):
-        if is_valid(ra[row], dec[row]):
+        if has_position(ra[row], dec[row]):
             sweep = sweep_of(dec[row], reach) + _WRAP_ROUNDING
             west, east = math.floor((ra[row] - sweep) * per_degree), math.floor((ra[row] + sweep) * per_degree)
             marks += east - west + 1
@@ -59,7 +60,7 @@ def _mark(ra: Floats, dec: Floats, reach: float, per_degree: float, side: int, t
 def _marked(ra: Floats, dec: Floats, per_degree: float, side: int, table: NDArray[np.uint64]) -> Ints:
     kept, found = np.empty(len(ra), np.int64), 0
     for row in range(len(ra)):
-        if is_valid(ra[row], dec[row]):
+        if has_position(ra[row], dec[row]):
             word, bit = _bit(math.floor(ra[row] * per_degree), math.floor(dec[row] * per_degree), side)
             kept[np.uint64(found)] = row
             found += table[word] & bit != 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from acid.columns import Position
 from acid.plan.expr import Call, Column, Expr, Literal, is_call
 from acid.plan.expr.types import FLOAT
+from acid.sky.healpix import has_position
 
 _ARCSEC = {"distance": 3600, "separation": 1}
 
@@ -68,5 +69,5 @@ def as_position(point: tuple[Expr, ...]) -> Position | None:
 
 def as_centre(point: tuple[Expr, ...]) -> tuple[float, float] | None:
     values = [part.value for part in point if isinstance(part, Literal) and part.value is not None]
-    on_sky = len(values) == 2 and math.isfinite(values[0]) and abs(values[1]) <= 90
+    on_sky = len(values) == 2 and has_position(*values)
     return (values[0] % 360, values[1]) if on_sky else None

@@ -6,9 +6,8 @@ from dataclasses import replace
 from acid.errors import ValidationError
 from acid.plan.expr import functions
 from acid.plan.nodes import Filter, MapPartitions, Node, Pairing, Reposition, Scan, descendants
+from acid.sky.healpix import FLOAT32_ERROR
 from acid.sky.regions import Cone
-
-_FLOAT32_ARCSEC = 0.12  # how far rounding to float32 can take a row, which does not count as moving it
 
 
 def within_cone(plan: Node, cone: Cone) -> Node:
@@ -32,7 +31,7 @@ def _scoped(node: Node, cone: Cone) -> Node:
         if node.moves_rows:
             return _cut(node, cone)
         # Most functions leave the positions alone, and a cone exists to spare them the rest of the sky.
-        given = _scoped(node.input, _wider(cone, _FLOAT32_ARCSEC))
+        given = _scoped(node.input, _wider(cone, FLOAT32_ERROR))  # rounding does not count as moving a row
         return _cut(replace(node, input=given, must_not_move_rows=True), cone)
     if isinstance(node, Pairing) and node.reach is not None:
         if node.looks_back:  # a row just outside can be the one that takes a partner
