@@ -5,6 +5,8 @@ any part of it takes a second, and loads matplotlib where that is installed.
 """
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 import jproperties
@@ -30,6 +32,14 @@ def _pairs(text: str) -> dict[str, str] | None:
     return dict(zip(words[::2], words[1::2], strict=True)) or None
 
 
+@lru_cache(32)
+def _parsed(text: bytes) -> Mapping[str, str]:
+    """jproperties takes a millisecond over a file, and a save asks about the same few many times."""
+    parsed = jproperties.Properties()
+    parsed.load(text, "utf-8")
+    return dict(parsed.properties)
+
+
 class Properties(BaseModel):
     """A key that has no field becomes an attribute too, with its text as the value."""
 
@@ -42,9 +52,7 @@ class Properties(BaseModel):
 
     @classmethod
     def read(cls, text: bytes) -> Self:
-        parsed = jproperties.Properties()
-        parsed.load(text, "utf-8")
-        return cls(**parsed.properties)
+        return cls(**_parsed(text))
 
     def as_written(self) -> dict[str, str]:
         return dict(self._written)
