@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Ints, Mask
+from acid.arrays import Ints
 from acid.catalog.hats import index_catalog, margin_checks, sky_map
 from acid.catalog.hats.margins import BUILT_FROM
 from acid.catalog.hats.source import HatsSource
@@ -25,7 +25,7 @@ from acid.plan.nodes import Node, Scan
 from acid.plan.relation import Relation
 from acid.plan.verbs.stored import stored, with_coordinates
 from acid.sky import healpix, ranges
-from acid.sky.ranges import MAX_ORDER, NOWHERE, Ranges
+from acid.sky.ranges import MAX_ORDER, NOWHERE
 from acid.wording import listed
 from acid.write import append_tasks, collection, index, stages
 from acid.write.append_tasks import StoredPixel
@@ -36,6 +36,7 @@ from acid.write.job import WriteJob
 from acid.write.leaves import POINT_MAP_ORDER, Layout
 from acid.write.margins import StoredRows
 from acid.write.parts import Directory, Part
+from acid.write.stages import among
 
 _OUTDATED = ("skymap_alt_orders", "hats_max_bytes")  # properties that an append would make untrue
 
@@ -71,6 +72,7 @@ class Appended(Contents):
         self.add_side_tables(None if destination.is_default_margin else destination.radius, destination.indexes)
         self.version = [source.digest, [[name, name in self._current_margins] for name in self.margins]]
         self._appended = self._replaced = NOWHERE  # the sky of the new rows, and the stored pixels that they fall in
+        self._in_margins = NOWHERE  # those of the pixels that write no edge for their old rows, unless they are split
 
     def _refusal(self, reason: str) -> OutputError:
         return OutputError(
@@ -121,27 +123,30 @@ class Appended(Contents):
     def write_pixels(self, job: WriteJob, parts: list[Part], layout: Layout) -> list[Part]:
         source = self._source
         self._appended = ranges.union(stages.sky_of(parts))
-        parts += job.run(self._spool_stored_rows(parts, layout))
+        parts += job.run(self._describe_stored_rows(parts, layout))
         self._replaced = stages.sky_of(stages.of_kind("replaced", parts))
         kept = np.flatnonzero(~ranges.touches(source.sky, self._replaced))
-        parts += job.run(stages.write_spooled(parts, layout, source.sky[kept]))
-        if layout.cell_order is not None and self.margins.keys() - self._current_margins.keys():
+        builds_a_margin = bool(self.margins.keys() - self._current_margins.keys())
+        self._in_margins = NOWHERE if builds_a_margin else self._replaced
+        stored_pixels = stages.StoredPixels(source.tiles.root, source.sky[kept], self._in_margins)
+        parts += job.run(stages.write_spooled(parts, layout, stored_pixels))
+        if layout.cell_order is not None and builds_a_margin:
             parts += job.run(
                 job.planned(partial(stages.write_edges, source, kept, layout.cell_order, layout.directory))
             )
         leaves = [*stages.of_kind("leaf", parts), *self._kept_pixels(self.name, source.tiles, kept)]
         return sorted(leaves, key=lambda leaf: leaf.sky)
 
-    def _spool_stored_rows(self, spools: list[Part], layout: Layout) -> Stage:
+    def _describe_stored_rows(self, spools: list[Part], layout: Layout) -> Stage:
         tiles, near = self._source.tiles, dict[int, list[str]]()
         for spool in spools:
             for tile in np.unique(ranges.overlaps(np.array(spool.sky), tiles.sky)[1]).tolist():
                 near.setdefault(tile, []).append(spool.file)
         pixels = [StoredPixel(tiles.path(tile), tiles.sky[tile].tolist(), near[tile]) for tile in sorted(near)]
         rows = self._source.rows / max(len(tiles.sky), 1)
-        batches = stages.in_batches(np.full(len(pixels), 4 * rows / layout.file_rows))
+        batches = stages.in_batches(np.full(len(pixels), 2 * rows / layout.file_rows))
         own = Each(lambda task: pixels[batches[task].start : batches[task].stop])
-        return Stage("reopen", len(batches), append_tasks.spool_stored_rows, (own, tiles.root, layout))
+        return Stage("reopen", len(batches), append_tasks.describe_stored_rows, (own, tiles.root, layout))
 
     def write_margin(self, job: WriteJob, name: str, leaves: list[Part], parts: list[Part]) -> list[Part]:
         if not (margin := self._current_margins.get(name)):
@@ -150,8 +155,9 @@ class Appended(Contents):
         # A margin file reaches as far as the cells round its pixel do, and must have all the rows of a position.
         reach = 2 * healpix.pixel_radius(healpix.order_wider_than(margin.radius))
         near = ranges.touches(pixels, healpix.widen(self._appended, reach))
-        changed = pixels[near | ~_among(pixels, stages.margin_pixels(self._source.sky))]
-        stored_rows = StoredRows(margin.tiles, self.schema, ranges.union(self._replaced))
+        changed = pixels[near | ~among(pixels, stages.margin_pixels(self._source.sky))]
+        grown = self._in_margins[among(self._in_margins, stages.sky_of(leaves))]
+        stored_rows = StoredRows(margin.tiles, self.schema, ranges.union(self._replaced[~among(self._replaced, grown)]))
         kept = np.flatnonzero(~ranges.touches(margin.tiles.sky, changed))
         written = {leaf.sky[0][0] for leaf in leaves if leaf.kind != "kept"}
         edges = [edge for edge in stages.of_kind("edge", parts) if edge.sky[0][0] in written]  # the others are stored
@@ -172,7 +178,7 @@ class Appended(Contents):
             return new
         with reading(folder := self._root / self.indexes[key.name]):
             old = [self._kept(folder.name, path, []) for path in index_catalog.files_of(folder)]
-        if len(gone := self._replaced[~_among(self._replaced, stages.sky_of(leaves))]):
+        if len(gone := self._replaced[~among(self._replaced, stages.sky_of(leaves))]):
             args = (Each(old.__getitem__), self._root, key, ranges.union(gone), layout.directory)
             old = job.run_whole(Stage("prune_index", len(old), index.without_pixels, args))
         return [*old, *new]
@@ -190,11 +196,6 @@ class Appended(Contents):
         with reading(self._root / (path := posixpath.join(table, path))):
             rows = parquet.open_parquet(self._root, path).metadata.num_rows
             return Part("kept", path, storage.size(self._root, path), rows, sky)
-
-
-def _among(pixels: Ranges, others: Ranges) -> Mask:
-    """Return whether each pixel is one of the others. The middle of its range tells both its place and order."""
-    return np.isin(pixels.sum(axis=1), others.sum(axis=1))
 
 
 def _in_columns_of(source: HatsSource, rows: Relation) -> Relation:

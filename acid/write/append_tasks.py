@@ -1,4 +1,4 @@
-"""The tasks of an append. They spool the new rows and those of the pixels they fall in, to be cut into pixels anew."""
+"""The tasks of an append. They spool the new rows, and find the stored pixels that those fall in."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +12,11 @@ from acid.columns import HEALPIX_29
 from acid.errors import OutputError
 from acid.io.parquet.casts import as_declared
 from acid.io.parquet.faults import Mismatch
+from acid.io.parquet.leaf import LeafFile
 from acid.kernels.slices import Rows, tables_of, takes_slices
-from acid.sky import ranges
-from acid.write.leaves import POINT_MAP_ORDER, Layout, write_partition
-from acid.write.parts import Part, read_columns, read_scratch, write_part
+from acid.write.leaves import Layout, cells_in, sample_of, write_partition
+from acid.write.merging import in_sky_order
+from acid.write.parts import Part, read_scratch
 
 
 class StoredPixel(NamedTuple):
@@ -26,7 +27,9 @@ class StoredPixel(NamedTuple):
 
 @takes_slices
 def spool_new_rows(rows: Rows, layout: Layout) -> list[Part]:
-    return [part for table in tables_of(rows) for part in _spooled(_in_stored_types(table, layout), layout)]
+    """Spool all the rows, by writing them as a partition that has no sky of its own."""
+    tables = (_in_stored_types(table, layout) for table in tables_of(rows))
+    return [part for table in tables for part in write_partition(table, layout, 0, 0)]
 
 
 def _in_stored_types(table: pa.Table, layout: Layout) -> pa.Table:
@@ -43,20 +46,28 @@ def _in_stored_types(table: pa.Table, layout: Layout) -> pa.Table:
     return pa.table(columns)
 
 
-def spool_stored_rows(pixels: Sequence[StoredPixel], root: UPath, layout: Layout) -> list[Part]:
-    """Spool each pixel that does get new rows, and say which cells of the map its old rows were counted in."""
+def describe_stored_rows(pixels: Sequence[StoredPixel], root: UPath, layout: Layout) -> list[Part]:
+    """Say where the old rows are of each pixel that does get new ones, so that all can be cut into pixels anew."""
     names = {name for pixel in pixels for name in pixel.spools}
     new = {name: ints(read_scratch(layout.directory, name)[HEALPIX_29]).copy() for name in names}
     parts = []
     for path, sky, spools in pixels:
         if any(np.ptp(np.searchsorted(new[name], sky)) for name in spools):
-            rows = read_columns(root, path, layout.schema)
-            cells, counts = np.unique(ints(rows[HEALPIX_29]) >> ranges.shift(POINT_MAP_ORDER), return_counts=True)
-            spool = _spooled(rows, layout) or [write_part("empty", rows, [sky], layout.directory)]
-            parts += [*spool, Part("replaced", spool[0].file, spool[0].size, 0, [sky], cells.tolist(), counts.tolist())]
+            file = LeafFile(root, path)
+            rows = file.read(range(file.metadata.num_row_groups), [layout.schema.field(HEALPIX_29)])
+            index = ints(in_sky_order(rows)[HEALPIX_29])
+            parts.append(Part("replaced", path, 0, 0, [sky], **cells_in(index)))
+            if len(index):
+                held, sample = [int(index[0]), int(index[-1]) + 1], sample_of(index, _fullness(file, layout))
+                parts.append(Part("stored", path, 0, 0, [held], **sample))
     return parts
 
 
-def _spooled(table: pa.Table, layout: Layout) -> list[Part]:
-    """Spool all the rows, by writing them as a partition that has no sky of its own."""
-    return write_partition(table, layout, 0, 0)
+def _fullness(file: LeafFile, layout: Layout) -> float:
+    """Return the share of a file that a row takes. Columns of varying width are measured in the largest row group."""
+    about = file.metadata
+    largest = max(range(about.num_row_groups), key=lambda group: about.row_group(group).num_rows)
+    fixed = [field for field in layout.schema if pa.types.is_primitive(field.type)]
+    varying = [field for field in layout.schema if not pa.types.is_primitive(field.type)]
+    measured = file.read([largest], varying).nbytes / about.row_group(largest).num_rows if varying else 0
+    return layout.fullness(measured + sum(field.type.bit_width for field in fixed) / 8)

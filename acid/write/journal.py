@@ -58,7 +58,7 @@ class Journal(ABC):
         with suppress(OSError, ValueError):
             for line in islice(self._lines(), 1, None):
                 parts = [Part(*fields) for fields in json.loads(line)]
-                if any(sizes.get(part.file) != part.size for part in parts):
+                if any(sizes.get(part.file) != part.size for part in parts if part.is_new):
                     return
                 yield parts
 
@@ -99,7 +99,7 @@ class LocalJournal(Journal):
             with self._file.open("a") as journal:
                 journal.write(line)
 
-        self._flusher.begin([self.parts / part.file for part in parts], note)
+        self._flusher.begin([self.parts / part.file for part in parts if part.is_new], note)
 
     def _part_sizes(self) -> dict[str, int]:
         self.parts.mkdir(exist_ok=True)

@@ -4,9 +4,9 @@ Every attempt at a task writes under new names, and only the files that it repor
 task may be retried, or still be running on a worker that was given up, and no row is doubled.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike
 from acid.arrays import Ints, Mask, floats, ints
 from acid.columns import HEALPIX_29, Position
 from acid.errors import OutputError
-from acid.kernels.shuffle.by_sky import sorted_by
 from acid.sky import healpix, ranges
 from acid.sky.ranges import Ranges
 from acid.sky.subdivide import subdivide
 from acid.tables import concat, take
 from acid.wording import counted
-from acid.write.parts import Directory, Part, read_columns, read_scratch, write_part
+from acid.write.merging import PixelFile, StoredGroup, in_sky_order, merged
+from acid.write.parts import Directory, Part, read_scratch, write_part, write_runs
 
 POINT_MAP_ORDER = 8
 FINEST_ORDER = 18  # rows that crowd a pixel of under an arcsecond stay in one file, however many
@@ -40,27 +40,29 @@ class Layout:
     file_rows: int
     file_bytes: int
 
-    def fullness(self, table: pa.Table) -> float:
-        """The share of a file that one of these rows takes."""
-        return float(max(1 / self.file_rows, table.nbytes / table.num_rows / self.file_bytes))
+    def fullness(self, row_bytes: float) -> float:
+        """Return the share of a file that a row of this size takes."""
+        return max(1 / self.file_rows, row_bytes / self.file_bytes)
 
 
 class Merge(NamedTuple):
-    """A pixel to be written from the spools that may have rows in it, and any file that it already has."""
+    """A pixel to be written from the spools and the files of pixels that may have rows in it."""
 
     start: int
     stop: int
     spools: Sequence[str]
-    leaf: str | None
+    files: Sequence[PixelFile]
+    is_in_margins: bool  # whether the rows of the files are in the margins round this pixel already
 
 
 def write_partition(table: pa.Table, layout: Layout, start: int, stop: int) -> list[Part]:
     """Write the pixels that lie in the partition's own run of sky. Slivers, and rows outside the run, are spooled."""
     if not table.num_rows:
         return []
-    table, index = _in_sky_order(_indexed(table, layout))
+    table = in_sky_order(_indexed(table, layout))
+    index = ints(table[HEALPIX_29])
     first, past = np.searchsorted(index, [start, stop])
-    fullness = layout.fullness(table)
+    fullness = layout.fullness(table.nbytes / table.num_rows)
 
     def weight(pixels: Ranges) -> Ints:
         return np.diff(np.searchsorted(index[first:past], pixels))[:, 0]
@@ -72,13 +74,15 @@ def write_partition(table: pa.Table, layout: Layout, start: int, stop: int) -> l
     large = weight(pixels) * fullness >= _SLIVER
     parts, spooled = [], np.ones(len(index), bool)
     for pixel, (begin, end) in zip(pixels[large].tolist(), np.searchsorted(index, pixels[large]), strict=True):
-        parts += _write_leaf(table.slice(begin, end - begin), index[begin:end], pixel, layout)
+        parts += _write_leaf([table.slice(begin, end - begin)], pixel, layout)
         spooled[begin:end] = False
     if len(rest := np.flatnonzero(spooled)):
         strays = np.concatenate([index[:first], index[past:]]) >> ranges.shift(_STRAY_ORDER)
         elsewhere = ranges.coarsen(ranges.union(ranges.of_pixels(_STRAY_ORDER, _runs(strays)[0])), _STRAY_RANGES)
         sky = ranges.union(_held(pixels[~large], index), elsewhere)
-        parts.append(_spool(table if len(rest) == len(index) else take(table, rest), index[rest], sky, layout))
+        rows = table if len(rest) == len(index) else take(table, rest)
+        spool = write_part("spool", rows, sky.tolist(), layout.directory)
+        parts.append(spool._replace(**sample_of(index[rest], layout.fullness(rows.nbytes / rows.num_rows))))
     return parts
 
 
@@ -89,14 +93,14 @@ def fits(pixels: Ranges, weights: ArrayLike) -> Mask:
 
 def write_merged(merges: Sequence[Merge], layout: Layout) -> list[Part]:
     parts = []
-    for start, stop, spools, leaf in merges:
-        pieces = [] if leaf is None else [read_columns(layout.directory, leaf, layout.schema)]
+    for start, stop, spools, files, is_in_margins in merges:
+        pieces = [layout.schema.empty_table()]
         for spool in spools:
             rows = read_scratch(layout.directory, spool)
             begin, end = np.searchsorted(ints(rows[HEALPIX_29]), [start, stop])
             pieces.append(rows.slice(begin, end - begin))
-        if (table := concat(pieces)).num_rows:
-            parts += _write_leaf(*_in_sky_order(table), [start, stop], layout)
+        new = in_sky_order(concat(pieces))
+        parts += _write_leaf(merged(new, files, start, stop), [start, stop], layout, new if is_in_margins else None)
     return parts
 
 
@@ -120,10 +124,6 @@ def _indexed(table: pa.Table, layout: Layout) -> pa.Table:
     return pa.Table.from_arrays([index, *(table[name] for name in layout.schema.names[1:])], schema=layout.schema)
 
 
-def _in_sky_order(table: pa.Table) -> tuple[pa.Table, Ints]:
-    return sorted_by(table, ints(table[HEALPIX_29]))
-
-
 def _runs(ascending: Ints) -> tuple[Ints, Ints]:
     """The different values, and how often each comes."""
     starts = np.flatnonzero(np.append(len(ascending) > 0, ascending[1:] != ascending[:-1]))
@@ -136,21 +136,42 @@ def _held(pixels: Ranges, index: Ints) -> Ranges:
     return np.column_stack([index[begin], index[end - 1] + 1])
 
 
-def _write_leaf(table: pa.Table, index: Ints, pixel: list[int], layout: Layout) -> list[Part]:
+def cells_in(index: Ints) -> dict[str, Any]:
+    """Return the marks and weights of a part whose rows, with these ascending indices, count in the point map."""
     cells, counts = _runs(index >> ranges.shift(POINT_MAP_ORDER))
-    leaf = write_part("leaf", table, [pixel], layout.directory, is_sorted=True)
-    parts = [leaf._replace(marks=cells.tolist(), weights=counts.tolist())]
-    if layout.cell_order is not None:
-        edge = np.flatnonzero(healpix.on_border(index, ranges.pixel_of(*pixel)[0], layout.cell_order))
-        if len(edge):
-            rows = take(table, edge).append_column(EDGE_INDEX, pa.array(index[edge]))
-            parts.append(write_part("edge", rows, [pixel], layout.directory))
-    return parts
+    return {"marks": cells.tolist(), "weights": counts.tolist()}
 
 
-def _spool(table: pa.Table, index: Ints, sky: Ranges, layout: Layout) -> Part:
-    """Write a spool, with a random sample of its rows' places. An even sample would be alike in every spool."""
+def sample_of(index: Ints, fullness: float) -> dict[str, Any]:
+    """Return the marks and weights of a spool. The sample is random, as an even one would be alike in every spool."""
     count = min(len(index), _SAMPLES)
     marks = np.random.default_rng(abs(int(index[0]))).choice(index, count, replace=False)
-    weights = [layout.fullness(table) * len(index) / count] * count
-    return write_part("spool", table, sky.tolist(), layout.directory)._replace(marks=marks.tolist(), weights=weights)
+    return {"marks": marks.tolist(), "weights": [fullness * len(index) / count] * count}
+
+
+def _write_leaf(
+    runs: Iterable[pa.Table | StoredGroup], pixel: list[int], layout: Layout, new: pa.Table | None = None
+) -> list[Part]:
+    """Write a pixel's file, if it has rows, and its edge. With `new`, only those rows are wanted for the edge."""
+    has_old_edge = layout.cell_order is not None and new is None
+    wanted = layout.schema if has_old_edge else pa.schema([layout.schema.field(HEALPIX_29)])
+    contents, indices, edges = [], [], [] if new is None else _edge_of(new, pixel, layout)
+    for run in runs:
+        rows, content = (run.read(wanted), run.encoded) if isinstance(run, StoredGroup) else (run, run)
+        contents.append(content)
+        indices += rows[HEALPIX_29].chunks
+        edges += _edge_of(rows, pixel, layout) if has_old_edge else []
+    if not contents:
+        return []
+    leaf = write_runs("leaf", contents, [pixel], layout.directory, is_sorted=True)
+    parts = [leaf._replace(**cells_in(ints(pa.chunked_array(indices))))]
+    return [*parts, write_part("edge", concat(edges), [pixel], layout.directory)] if edges else parts
+
+
+def _edge_of(table: pa.Table, pixel: list[int], layout: Layout) -> list[pa.Table]:
+    """Return the rows along the inside of the pixel's edge, if there are any and a margin needs them."""
+    if layout.cell_order is None:
+        return []
+    index = ints(table[HEALPIX_29])
+    edge = np.flatnonzero(healpix.on_border(index, ranges.pixel_of(*pixel)[0], layout.cell_order))
+    return [take(table, edge).append_column(EDGE_INDEX, pa.array(index[edge]))] if len(edge) else []

@@ -30,9 +30,9 @@ FINER_ORDERS = 4  # than those of a margin's cells, down to which an edge row's 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """The rows of a stored margin that an append can use again: all but those of the pixels that it `replaced`.
+    """The rows of a stored margin that an append can use again: all but those of the pixels `replaced` whole.
 
-    The old margins covered the whole sky, so they hold what any new pixel needs of the pixels that are kept.
+    The old margins covered the whole sky, so they hold what any new pixel needs of the pixels that stay.
     """
 
     tiles: Tiles

@@ -8,7 +8,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ from acid.sky.subdivide import subdivide
 from acid.write import margins
 from acid.write.leaves import Layout, Merge, fits, refuse_unplaced, write_merged, write_partition
 from acid.write.margins import StoredRows
+from acid.write.merging import PixelFile
 from acid.write.parts import Directory, Part
 
 _FILES_PER_TASK = 32
@@ -46,6 +47,11 @@ def of_kind(kind: str, parts: Sequence[Part]) -> list[Part]:
 
 def sky_of(parts: Sequence[Part]) -> Ranges:
     return np.concatenate([NOWHERE, *(part.sky for part in parts)])
+
+
+def among(pixels: Ranges, others: Ranges) -> Mask:
+    """Return whether each pixel is one of the others. The middle of its range tells both its place and order."""
+    return np.isin(pixels.sum(axis=1), others.sum(axis=1))
 
 
 def rows_by_sky(plan: Node, layout: Layout, planner: Planner) -> tuple[Stage, Ranges]:
@@ -70,9 +76,18 @@ def _write_rows(rows: Rows, layout: Layout, start: int, stop: int) -> list[Part]
     return [part for table in tables_of(rows) for part in write_partition(table, layout, start, stop)]
 
 
-def write_spooled(parts: Sequence[Part], layout: Layout, kept: Ranges = NOWHERE) -> Stage:
-    """Write the spooled rows as pixels. `kept` is the sky of stored pixels that none of those rows lies in."""
-    spools, leaves = of_kind("spool", parts), of_kind("leaf", parts)
+class StoredPixels(NamedTuple):
+    """The pixels of a catalog that is appended to."""
+
+    root: Directory
+    kept: Ranges  # those that get no row
+    in_margins: Ranges  # those that do, and whose old rows every margin has
+
+
+def write_spooled(parts: Sequence[Part], layout: Layout, stored: StoredPixels | None = None) -> Stage:
+    """Write the spooled rows as pixels, with those of the stored pixels that they fall in."""
+    root, kept, in_margins = stored or StoredPixels(layout.directory, NOWHERE, NOWHERE)
+    spools, leaves = [*of_kind("spool", parts), *of_kind("stored", parts)], of_kind("leaf", parts)
     spooled, written = sky_of(spools), sky_of(leaves)
     occupied, taken = ranges.union(spooled), ranges.union(written, kept)
     marks = np.array([mark for spool in spools for mark in spool.marks], np.int64)
@@ -91,20 +106,20 @@ def write_spooled(parts: Sequence[Part], layout: Layout, kept: Ranges = NOWHERE)
     fresh = subdivide(lambda pixels: ranges.touches(pixels, unclaimed), acceptable)
     pixels = np.concatenate([fresh, written[reopened]])
     pixels = pixels[np.argsort(pixels[:, 0])]
-    earlier = {leaves[at].sky[0][0]: leaves[at].file for at in reopened}
+    earlier = {leaves[at].sky[0][0]: [PixelFile(layout.directory, leaves[at].file)] for at in reopened}
     piece, pixel = ranges.overlaps(spooled, pixels)
     owner = np.repeat(np.arange(len(spools)), [len(spool.sky) for spool in spools])
     sources = Assignment(np.unique(pixel * len(spools) + owner[piece]), len(spools))
-    batches = in_batches(4 * (weight(pixels) + np.isin(pixels[:, 0], list(earlier))))
+    work = weight(pixels) + np.isin(pixels[:, 0], list(earlier))
+    batches, is_in_margins = in_batches(16 * work), among(pixels, in_margins)
 
-    def merges(task: int) -> list[Merge]:
-        return [
-            Merge(start, stop, [spools[spool].file for spool in sources[at]], earlier.get(start))
-            for at in batches[task]
-            for start, stop in [pixels[at].tolist()]
-        ]
+    def merge(pixel: int) -> Merge:
+        (start, stop), own = pixels[pixel].tolist(), [spools[spool] for spool in sources[pixel]]
+        files = earlier.get(start) or [PixelFile(root, part.file) for part in own if part.kind == "stored"]
+        return Merge(start, stop, [part.file for part in own if part.kind == "spool"], files, is_in_margins[pixel])
 
-    return Stage("write_spooled", len(batches), write_merged, (Each(merges), layout))
+    merges = Each(lambda task: list(map(merge, batches[task])))
+    return Stage("write_spooled", len(batches), write_merged, (merges, layout))
 
 
 def write_edges(source: TiledSource, numbers: Ints, cell_order: int, directory: Directory, planner: Planner) -> Stage:

@@ -10,15 +10,21 @@ from acid.io.parquet.contents import Bytes
 
 ABSENT = -(1 << 62)
 LENGTH_BITS = 32  # a binary value is given as its start, shifted by this, plus its length
-_STOP, _TRUE, _FALSE, _BYTE, _I16, _I64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 12
+_STOP, _TRUE, _FALSE, _BYTE, _I16, _I64, _DOUBLE, _BINARY, _LIST, _SET, STRUCT = 0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 12
 _FIELDS = 64  # more than any struct of Parquet has
 _DEEPEST = 10  # and so a path fits in an integer
+_PLACE = np.array([-1, 1])  # a negated path asks for the place of a field
 _PATH, _FIELD, _LEFT, _KIND = range(4)  # what is noted of each struct or list that is open
 
 
 def selection(columns: Mapping[tuple[int, ...], int]) -> Ints:
     """Say in which column of a table each field goes. A field is named by the field numbers that lead to it."""
     return np.array([(reduce(lambda path, field: path * _FIELDS + field, key), at) for key, at in columns.items()])
+
+
+def places_of(wanted: Ints) -> Ints:
+    """Ask where the values of some fields start, instead of what they are."""
+    return wanted * _PLACE
 
 
 def table_in(data: Bytes, wanted: Ints, rows: int) -> Ints | None:
@@ -71,6 +77,7 @@ def read_struct(data: Bytes, at: int, wanted: Ints, table: Ints) -> int:
             field, at = (stack[depth, _FIELD] + step, at) if step else _signed(data, at)
             stack[depth, _FIELD] = field
             path = stack[depth, _PATH] * _FIELDS + min(max(field, 1), _FIELDS - 1)
+        start = at
         value, at = _value(data, at, kind, in_list)
         if at < 0:
             return -1
@@ -79,16 +86,16 @@ def read_struct(data: Bytes, at: int, wanted: Ints, table: Ints) -> int:
             if depth == _DEEPEST:
                 return -1
             stack[depth, _PATH], stack[depth, _FIELD] = path, 0
-            stack[depth, _LEFT], stack[depth, _KIND] = -1 if kind == _STRUCT else value >> 4, value & 15
+            stack[depth, _LEFT], stack[depth, _KIND] = -1 if kind == STRUCT else value >> 4, value & 15
         for place in range(len(wanted) if kind not in (_LIST, _SET) else 0):
-            if wanted[place, 0] == path:
+            if abs(wanted[place, 0]) == path:
                 column = wanted[place, 1]
                 row = filled[column]
                 if row == len(table):
                     return -1
-                if kind == _STRUCT:
+                if kind == STRUCT:
                     filled[:] = row
-                table[row, column], filled[column] = value, row + 1
+                table[row, column], filled[column] = value if wanted[place, 0] > 0 else start, row + 1
     return at
 
 
@@ -96,7 +103,7 @@ def read_struct(data: Bytes, at: int, wanted: Ints, table: Ints) -> int:
 def _value(data: Bytes, at: int, kind: int, in_list: bool) -> tuple[int, int]:
     """Return a value and where it ends, or -1 for that. A list gives 16 times its length, plus its items' type."""
     value = 0
-    if kind == _STRUCT:
+    if kind == STRUCT:
         pass
     elif kind in (_TRUE, _FALSE) and not in_list:
         value = int(kind == _TRUE)
