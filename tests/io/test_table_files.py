@@ -367,6 +367,32 @@ def test_other_encodings_must_be_named(source):
     assert source(text.encode("shift_jis"), encoding="shift_jis").table.equals(source(text).table)
 
 
+@pytest.mark.parametrize("name", ["list.csv", "list.csv.gz"])
+def test_pieces_keep_the_encoding_of_the_head(db, tmp_path, name):
+    def read(first, last, **options):
+        data = first + b",1\n" + b"plain,2\n" * 20_000 + last + b",3\n"
+        (tmp_path / name).write_bytes((gzip.compress if name.endswith("gz") else bytes)(b"name,n\n" + data))
+        return db.open(tmp_path / name, filename=True, **options).where("n <> 2").to_arrow()["name"].to_pylist()
+
+    with pytest.raises(RegistryError, match=r"(?s)Line 20003 .* is not utf-8.*encoding="):
+        read(b"a", b"\xf1 Oph")
+    assert read(b"a", b"\xf1 Oph", encoding="cp1253") == ["a", "\N{GREEK SMALL LETTER RHO} Oph"]
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert read(b"\xe9", b"\xc3\xa9") == ["é", "Ã©"]
+
+
+def test_a_readme_and_a_votable_keep_their_letters(source, tmp_path):
+    (tmp_path / "ReadMe").write_bytes(DESCRIPTION.replace("Name  ", "Nomé  ").encode())
+    assert "Nomé" in source(FIXED, "stars.dat").table.column_names
+    assert source(votable(fields()).encode("utf-16")).table.to_pylist() == [{"ra": 150, "dec": 20}]
+
+
+@pytest.mark.parametrize("text", ['[{"ra": 1, "dec": 2},\n{"ra": 3, "dec": 4}]', '<?xml version="1.0"?>\n<a b="1"/>'])
+def test_json_and_other_xml_do_not_pass_for_columns(source, text):
+    with pytest.raises(RegistryError, match=r"holds (JSON|XML)"):
+        source(text)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

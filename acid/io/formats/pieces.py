@@ -148,6 +148,7 @@ class TextFile(TableFile):
     heading: bytes = b""  # with enough of the first rows that every piece gets the same layout
     first_row: int = 0  # its offset
     can_be_cut: bool = False
+    encoding: str | None = None  # that of the head; a worker must not fall back to another, where no one would see
     layout: Layout | None = None  # of a delimited file
     is_plain: bool = False  # Arrow may be able to read it as it is
     sexagesimal: frozenset[str] = field(default_factory=frozenset)
@@ -156,7 +157,8 @@ class TextFile(TableFile):
         return _even_spans(0, self.size, self.size / min(most_bytes, _TEXT_BYTES) if self.can_be_cut else 1)
 
     def read(self, span: Span, types: Types) -> Rows:
-        request, lines = replace(self.request, types=types), self.heading.count(b"\n")
+        options = replace(self.request.options, encoding=self.encoding)
+        request, lines = replace(self.request, options=options, types=types), self.heading.count(b"\n")
         if not self.can_be_cut:
             return reading.parse(self.path, request)
         rows = reading.parse(self.path, request, self.heading + self._body(span)[1])
@@ -303,10 +305,11 @@ def _cut_at_lines(file: TextFile, head: bytes, rows: Rows, is_all: bool) -> Text
         rows=len(rows.lines) * (size - first_row) / (len(head) - first_row),
         heading=head[: starts[repeated - 1]] if repeated else head,
         first_row=first_row,
+        encoding=rows.encoding,
         can_be_cut=file.can_be_cut and (repeated is not None or not is_all),
         sexagesimal=frozenset(name for name in rows.untyped if cells.cast(rows.table[name], pa.float64()) is None),
     )
-    if rows.layout is None or file.request.options.encoding or len(rows.layout.names) != rows.table.num_columns:
+    if rows.layout is None or rows.encoding != "utf-8" or len(rows.layout.names) != rows.table.num_columns:
         return replace(file, layout=rows.layout)
     # Beside decimal commas, Arrow would take the 1.234 that means a thousand for a number near one.
     has_commas = rows.layout.separator != "," and re.search(rb"\d,\d", file.heading[first_row:])

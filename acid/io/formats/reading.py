@@ -31,7 +31,7 @@ _BINARY_SIGNATURES = {
     "arrow": rb"ARROW1|\xff\xff\xff\xff",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "hdf5": rb"\x89HDF",
-    "votable": rb"(?s)(\xef\xbb\xbf)?\s*(<[?!].*?)?<(\w+:)?VOTABLE\b",
+    "votable": rb"(?s)(\xef\xbb\xbf)?\s*(<[?!].*?)?<(\w+:)?VOTABLE\b|(\xff\xfe|\xfe\xff\0)<.*?V\0O\0T\0A\0B\0L\0E",
 }
 # Archives serve all of these under any suffix.
 _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
@@ -51,6 +51,8 @@ _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
     "rst": r"\A\s*=+(?: +=+)+ *\n.*\n=[= ]+\n",
     "mesa": r"\A +1 +2 +3 .*\n.*version_number|\A +1 +2 +3 .*\n +model_number",
 }
+# These would otherwise pass for columns of text.
+_UNREAD = {"JSON": r'\s*(?:\[\s*)*\{\s*"[^"\n]*"\s*:', "XML": r"\s*<\?xml\b"}
 _HEAD = 1 << 18  # long enough for the notes of a machine-readable table
 _PLAIN = ("csv", "tsv", "text", "no_header")
 BINARY = {
@@ -105,11 +107,11 @@ def parse(path: UPath, request: Request, data: bytes | None = None) -> Rows:
             _check_options(kind, request)
             return BINARY[kind](data, request)
     with explained(path, request, kind):
-        text = unpacking.decoded(data, request)
+        text, encoding = unpacking.decoded(data, request)
         description = _from_readme(path) if named in (None, "cds") and kind in ("text", "cds") else None
-    with explained(path, request, kind := named or _text_format(text, kind, description)):
+    with explained(path, request, kind := named or _text_format(text, kind, description, request.origin)):
         _check_options(kind, request)
-        return replace(_read_text(text, kind, request, description), format=kind)
+        return replace(_read_text(text, kind, request, description), format=kind, encoding=encoding)
 
 
 def _local_fits(path: UPath, request: Request) -> Rows | None:
@@ -173,11 +175,17 @@ def _check_options(kind: str, request: Request) -> None:
         raise ValidationError(f"{request.origin} is read as {kind}, which sets its encoding.", "Leave out encoding=.")
 
 
-def _text_format(text: str, by_suffix: str, description: str | None) -> str:
+def _text_format(text: str, by_suffix: str, description: str | None, origin: str) -> str:
     head = re.sub(r"\r\n?", "\n", text[:_HEAD])
     shown = (kind for kind, signature in _TEXT_SIGNATURES.items() if re.match(signature, head))
     if kind := next(shown, "cds" if description else None):
         return kind
+    for language, signature in _UNREAD.items():
+        if by_suffix in _PLAIN and re.match(signature, head):
+            raise RegistryError(
+                f"{origin} holds {language}, which acid does not read as a table.",
+                "Download it as a VOTable or CSV, or read it with pandas and open the DataFrame.",
+            )
     if listings.is_underlined(head):
         return "underlined"
     return "text" if by_suffix in ("ipac", "ecsv") else by_suffix  # .tbl is also used for plain columns
@@ -185,11 +193,13 @@ def _text_format(text: str, by_suffix: str, description: str | None) -> str:
 
 def _from_readme(path: UPath) -> str | None:
     """CDS publishes a table as a bare .dat file, which the ReadMe beside it describes."""
-    name = path.name.removesuffix(".gz")
+    name, readme, data = path.name.removesuffix(".gz"), path.parent / "ReadMe", b""
     if locations.is_local(path) or name.endswith(".dat"):
         with suppress(OSError, AcidError):
-            return headed.cds_description(storage.read_bytes(path.parent / "ReadMe").decode("latin-1"), name)
-    return None
+            data = storage.read_bytes(readme)
+    if not headed.cds_description(data.decode("latin-1"), name):  # an unrelated ReadMe may be in any encoding
+        return None
+    return headed.cds_description(unpacking.decoded(data, Request(locations.printable(readme)))[0], name)
 
 
 def _read_text(text: str, kind: str, request: Request, description: str | None) -> Rows:

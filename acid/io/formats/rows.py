@@ -24,6 +24,7 @@ class Rows:
     frame: Frame | None = None  # what the file declares for the whole table
     frames: Mapping[str, Frame] = field(default_factory=dict)  # and for single columns
     format: str | None = None
+    encoding: str | None = None  # of a text file
     layout: "Layout | None" = None  # of a delimited file
 
     def place_of(self, row: int) -> str:

@@ -64,14 +64,15 @@ def zipped_file(data: bytes, request: Request) -> tuple[str, bytes, bool] | None
         return name, archive.read(name), is_chosen
 
 
-def decoded(data: bytes, request: Request) -> str:
-    """Text is in the encoding that the user or a byte-order mark names, or else in UTF-8 or Windows-1252."""
+def decoded(data: bytes, request: Request) -> tuple[str, str]:
+    """Return the text and its encoding: the one that the user or a byte-order mark names, or UTF-8, or Windows-1252."""
     from bs4 import UnicodeDammit  # slow to import
 
-    hint = 'Name its encoding, as in encoding="shift_jis", or save it again in UTF-8.'
-    if (encoding := request.options.encoding) is not None or not data:
+    hint = 'Name its encoding, as in encoding="windows-1252" or "shift_jis", or save it again in UTF-8.'
+    if request.options.encoding is not None or not data:
+        encoding = request.options.encoding or "utf-8"
         try:
-            text = data.decode(encoding or "utf-8").removeprefix("\ufeff")
+            text = data.decode(encoding).removeprefix("\ufeff")
         except LookupError:
             raise ValidationError(f"There is no encoding {encoding!r}.", hint) from None
         except UnicodeDecodeError as error:
@@ -83,15 +84,20 @@ def decoded(data: bytes, request: Request) -> str:
         allowed = [found.detector.sniffed_encoding] if found.detector.sniffed_encoding else _ENCODINGS
         if found.contains_replacement_characters or found.original_encoding not in allowed:
             raise RegistryError(f"{request.origin} is not text in UTF-8, UTF-16 or Windows-1252.", hint)
-        text = found.unicode_markup or ""
-        # Nearly any bytes are valid Windows-1252, so only the user can tell whether that is right.
-        if found.original_encoding == "windows-1252" and (odd := re.search(r"[^\0-\x7f][^\r\n]{0,20}", text)):
-            shown = text[max(odd.start() - 20, text.rfind("\n", 0, odd.start()) + 1) : odd.end()]
-            warn(
-                f"{request.origin} is not UTF-8, and was read as Windows-1252, which gives {shown!r}. "
-                'If that is right, pass encoding="windows-1252". If not, name the true one with encoding=.'
-            )
+        text, encoding = found.unicode_markup or "", str(found.original_encoding)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise RegistryError(f"{request.origin} is not plain text: line {line} holds a NUL.", hint)
-    return text.removesuffix("\x1a")  # the end of a file under DOS
+    if encoding == "windows-1252" and request.options.encoding is None:
+        _warn_of_fallback(text, request.origin)
+    return text.removesuffix("\x1a"), encoding  # that character ends a file under DOS
+
+
+def _warn_of_fallback(text: str, origin: str) -> None:
+    """Nearly any bytes are valid Windows-1252, so only the user can tell whether that is right."""
+    if odd := re.search(r"[^\0-\x7f][^\r\n]{0,20}", text):
+        shown = text[max(odd.start() - 20, text.rfind("\n", 0, odd.start()) + 1) : odd.end()]
+        warn(
+            f"{origin} is not UTF-8, and was read as Windows-1252, which gives {shown!r}. "
+            'If that is right, pass encoding="windows-1252". If not, name the true one with encoding=.'
+        )
