@@ -1,7 +1,9 @@
 """Every error that acid raises on purpose."""
 
 import difflib
+import inspect
 import re
+import warnings
 from collections.abc import Iterable
 
 _EXCERPT_REACH = 60
@@ -81,3 +83,10 @@ def match_name(name: str, known: Iterable[str]) -> str | None:
     if len(alike) > 1:
         raise ValidationError(f"{name!r} could be {' or '.join(map(repr, alike))}.", "Write it in its exact case.")
     return alike[0] if alike else None
+
+
+def warn(message: str) -> None:
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("acid."):  # point at the user's own line
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -232,10 +232,20 @@ class Catalog(Pairing, MapLookup, Outputs, Plotting, Shortcuts[Any]):
         parts = {name: functions.field(together, name) for name in struct.type.names}
         return self._with(verbs.with_columns(rows, parts))
 
-    def map_partitions(self, fn: Callable[..., Any], *, schema: Any = None, columns: Texts | None = None) -> Catalog:
-        """Replace each piece of rows, a pyarrow Table of `columns`, by the table that `fn` makes of it."""
-        names = self.session.names
-        return self._with(UserFunction.of(fn, columns, schema).on_table(self.relation, names.sample, names.survey))
+    def map_partitions(
+        self,
+        fn: Callable[..., Any],
+        *,
+        schema: Any = None,
+        columns: Texts | None = None,
+        moves_rows: bool | None = None,
+    ) -> Catalog:
+        """Replace each piece of rows, a pyarrow Table of `columns`, by the table that `fn` makes of it.
+
+        `moves_rows=False` promises that `fn` changes no position, so that `in_cone` can give it just the cone's rows.
+        """
+        function, names = UserFunction.of(fn, columns, schema, moves_rows=moves_rows), self.session.names
+        return self._with(function.on_table(self.relation, names.sample, names.survey))
 
     def _shortcut(self, value: Agg) -> Any:
         return self.aggregate(value).to_arrow()[0][0].as_py()

@@ -200,10 +200,16 @@ class Connection:
         self.session.names.regions[name] = self.session.names.region_from(moc, name, credible, order)
 
     def register_function(
-        self, name: str, fn: Callable[..., Any], *, schema: Any = None, mode: str | None = None
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *,
+        schema: Any = None,
+        mode: str | None = None,
+        moves_rows: bool | None = None,
     ) -> None:
         """Let SQL call a Python function by this name."""
-        self.session.names.functions[name] = UserFunction.of(fn, schema=schema, mode=mode)
+        self.session.names.functions[name] = UserFunction.of(fn, schema=schema, mode=mode, moves_rows=moves_rows)
 
     def in_cone(self, center: Any, *, radius: Any) -> AbstractContextManager[None]:
         """Confine every query that this thread runs in this `with` block to a cone, whenever it was built."""

@@ -23,6 +23,7 @@ from acid.plan.expr.user_code import USER_MODES, UserCode
 from acid.plan.relation import Relation
 
 Sampler: TypeAlias = Callable[[Relation], pa.Table]
+_SAMPLE_ROWS = 16
 
 # Decorated functions, by name, which SQL on any connection can call.
 DECORATED: dict[str, UserFunction] = {}
@@ -48,20 +49,29 @@ class UserFunction:
         self.columns: Sequence[str] | None = None
         self.schema: Any = None
         self.mode: str | None = None
+        self.moves_rows: bool | None = None
         self._target = target
         self.set_up = partial(target) if inspect.isclass(target) else partial(partial, target)
 
     @classmethod
     def of(
-        cls, function: Any, columns: str | Sequence[str] | None = None, schema: Any = None, mode: str | None = None
+        cls,
+        function: Any,
+        columns: str | Sequence[str] | None = None,
+        schema: Any = None,
+        mode: str | None = None,
+        moves_rows: bool | None = None,
     ) -> UserFunction:
         """Wrap a function, or copy a wrapped one. The defaults that are given replace its own."""
         if mode not in (None, *USER_MODES):
             raise ValidationError(f"There is no mode {mode!r}.", suggest(str(mode), USER_MODES, "modes"))
+        if not isinstance(moves_rows, bool | None):
+            raise ValidationError(f"moves_rows is True or False, not {moves_rows!r}.")
         made = copy.copy(function) if isinstance(function, cls) else cls(function)
         made.columns = made.columns if columns is None else [columns] if isinstance(columns, str) else list(columns)
         made.schema = made.schema if schema is None else schema
         made.mode = mode or made.mode
+        made.moves_rows = made.moves_rows if moves_rows is None else moves_rows
         return made
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -127,20 +137,17 @@ class UserFunction:
         """Return the rows of map_partitions. If the current cone has none to try it on, `survey` looks outside."""
         code = self._code(self.mode)
         columns = list(rows.columns) if self.columns is None else [rows.column(name).name for name in self.columns]
-        # A function that is not given the coordinates can only return its own.
-        moves_rows = None if set(rows.position or ()) <= set(columns) else True
         if self.schema is None:
-            first = verbs.limit(verbs.select(rows, list(rows.items(columns).items())), user.TRIAL_ROWS)
-            returned = user.returned_table(code, few := sample(first) or survey(first))
+            first = verbs.limit(verbs.select(rows, list(rows.items(columns).items())), _SAMPLE_ROWS)
+            returned = user.returned_table(code, sample(first) or survey(first))
             output = pa.schema(field.with_type(self._inferred(field.type)) for field in returned.schema)
-            moves_rows = moves_rows or bool(rows.position and user.has_moved(returned, few, rows.position))
         elif isinstance(self.schema, Mapping | pa.Schema):
             output = _arrow_schema(self.schema)
         else:
             raise ValidationError("The schema of map_partitions() maps each column's name to its type.")
         if not output.names:
             raise ValidationError(f"The function {self.name!r} returns no columns.")
-        return verbs.map_partitions(rows, code, columns, output, moves_rows=moves_rows)
+        return verbs.map_partitions(rows, code, columns, output, moves_rows=self.moves_rows)
 
     def _inferred(self, dtype: pa.DataType) -> pa.DataType:
         if pa.types.is_null(getattr(dtype, "value_type", dtype)):
@@ -152,7 +159,7 @@ class UserFunction:
 
 def _first_rows(rows: Relation, args: Sequence[Expr], sample: Sampler) -> list[Values]:
     given = verbs.select(rows, [(str(place), arg) for place, arg in enumerate(args)])
-    return sample(verbs.limit(given, user.TRIAL_ROWS)).columns
+    return sample(verbs.limit(given, _SAMPLE_ROWS)).columns
 
 
 def _widest(dtype: pa.DataType) -> pa.DataType:
@@ -186,14 +193,15 @@ def function(
     columns: str | Sequence[str] | None = None,
     schema: Any = None,
     mode: str | None = None,
+    moves_rows: bool | None = None,
 ) -> Any:
-    """Decorate a function or class with its input `columns`, output `schema` and `mode`.
+    """Decorate a function or class with its input `columns`, output `schema`, `mode` and `moves_rows`.
 
     SQL can then call it by name. A class is set up once on each worker, and its instance called.
     """
 
     def decorate(target: Callable[..., Any]) -> UserFunction:
-        made = UserFunction.of(target, columns, schema, mode)
+        made = UserFunction.of(target, columns, schema, mode, moves_rows)
         DECORATED[made.name] = made
         return made
 

@@ -27,7 +27,6 @@ from acid.runtime.context import QueryContext
 from acid.runtime.execution import Execution
 from acid.runtime.graph import Graph
 from acid.runtime.progress import waiting_for_workers
-from acid.runtime.trials import with_functions_tried
 from acid.tuning import tuned
 
 
@@ -77,7 +76,7 @@ class Engine:
     @contextmanager
     def execute(self, plan: Node, context: QueryContext, *, keeps_rows: bool = True) -> Iterator[Execution]:
         """Start a query. Without `keeps_rows`, its stages rely on nothing that waits on this cluster."""
-        plan = self._optimized(with_functions_tried(plan, context, self.rows), context)
+        plan = self._optimized(plan, context)
         resources = self._resources(context)
         with self._lock:
             self.queries += keeps_rows
@@ -110,7 +109,6 @@ class Engine:
 
     def portable_stage(self, plan: Node, context: QueryContext) -> Stage:
         """Return the stage of a plan's rows, which any Dask scheduler can run."""
-        plan = with_functions_tried(plan, context, self.rows)
         if not (outline := self.outline(plan, context, streamed=False)).planner.is_estimate:
             return outline.last
         with self.execute(plan, context, keeps_rows=False) as execution, execution.planning() as planner:

@@ -121,38 +121,39 @@ def test_mapped_rows_are_matched_where_they_now_are(db, det):
     assert det.map_partitions(moved).crossmatch(target, radius=1 * u.arcsec).count() == 500
 
 
-def test_a_cone_goes_by_where_mapped_rows_now_are(db):
-    def north(table):
-        return {"id": table["id"], "ra": table["ra"], "dec": np.asarray(table["dec"]) + 1}
+def lift_the_last(table):
+    return {"id": table["id"], "ra": table["ra"], "dec": np.where(np.asarray(table["id"]) == 29, 0.2, table["dec"])}
 
+
+@pytest.fixture
+def column_of_stars(db):
+    """All but the last are within a degree of (10, 0)."""
+    return db.open(skies.points([10.0] * 30, [0.5] * 29 + [-40]), ra="ra", dec="dec")
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_cone_finds_the_one_row_that_a_function_moves_into_it(db, column_of_stars, declared):
+    rows, schema = column_of_stars, column_of_stars.schema if declared else None
+    db.register_catalog("column_of_stars", rows)
+    db.register_function("lift", lift_the_last, schema=schema, moves_rows=True)
+    with db.in_cone((10, 0), radius=1 * u.deg):
+        with pytest.warns(UserWarning, match="moves_rows=False"):
+            assert rows.map_partitions(lift_the_last, schema=schema).count() == 30
+        assert len(db.sql("SELECT * FROM map_partitions(lift, column_of_stars)")) == 30
+        assert rows.with_columns("dec", lambda dec: dec * 0, columns=["dec"], schema="float64").count() == 30
+    with db.in_cone((10, -40), radius=1 * u.deg):
+        assert rows.map_partitions(lift_the_last, schema=schema, moves_rows=True).count() == 0
+
+
+def test_a_function_that_moves_no_row_gets_only_the_cone_and_is_held_to_its_word(db, column_of_stars):
     def sizes(table):
         return table.append_column("seen", pa.repeat(len(table), len(table)))
 
-    rows = db.open(skies.points([10.0] * 3, [0.0, 1, 5]), ra="ra", dec="dec")
-    declared = rows.map_partitions(north, schema=rows.schema)
-    edited = rows.with_columns("dec", lambda dec: dec + 1, columns=["dec"], schema="float64")
-    for moved in (rows.map_partitions(north), declared, edited):
-        for dec, ids in ((6, [2]), (1, [0]), (5, [])):
-            with db.in_cone((10, dec), radius=1 * u.arcmin):
-                assert moved.to_arrow()["id"].to_pylist() == ids
-    with db.in_cone((10, 1), radius=1 * u.arcmin):
-        for schema in (None, rows.schema.append(pa.field("seen", pa.int64()))):
-            assert oracle.rows_of(rows.map_partitions(sizes, schema=schema).select("id, seen")) == [(1, 1)]
-
-
-def test_a_cone_refuses_a_function_that_moves_rows_only_after_its_trial(db):
-    def nudge(table):
-        return {
-            "id": table["id"],
-            "ra": table["ra"],
-            "dec": np.asarray(table["dec"]) - 0.1 * (np.asarray(table["id"]) > 20),
-        }
-
-    rows = db.open(skies.points([10.0] * 30, [0.5] * 29 + [1.05]), ra="ra", dec="dec").sort("id")
-    nudged = rows.map_partitions(nudge, schema=rows.schema)
-    with db.in_cone((10, 0), radius=1 * u.deg), pytest.raises(acid.ExecutionError, match="cone_search"):
-        nudged.count()
-    assert nudged.cone_search((10, 0), radius=1 * u.deg).count() == 30
+    with db.in_cone((10, -40), radius=1 * u.deg):
+        assert oracle.rows_of(column_of_stars.map_partitions(sizes, moves_rows=False).select("id, seen")) == [(29, 1)]
+        assert oracle.rows_of(column_of_stars.map_partitions(sizes, columns=["id"])) == [(29, 1)]
+    with pytest.raises(acid.ExecutionError, match="moves_rows=True"):
+        column_of_stars.map_partitions(lift_the_last, moves_rows=False).count()
 
 
 def test_a_function_sees_only_rows_that_passed_the_filter(det):

@@ -1,6 +1,5 @@
 """What the readers and writers that call astropy share. They import astropy's modules on use, for each is slow."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 from astropy import units
+
+from acid.errors import warn
 
 # Spellings from before the standards, which astropy does not know.
 _OLD_UNITS = {
@@ -72,10 +73,3 @@ def table_of(columns: list[tuple[pa.Field, Any]]) -> pa.Table:
 
 def warn_cut_short(origin: str) -> None:
     warn(f"{origin} was cut short (OVERFLOW): the archive truncated the result at its row limit.")
-
-
-def warn(message: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("acid."):  # point at the user's own line
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)

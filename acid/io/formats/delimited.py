@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from acid import datatypes
 from acid.arrays import Ints, Mask, Values, mask
-from acid.errors import RegistryError, ValidationError
+from acid.errors import RegistryError, ValidationError, warn
 from acid.io.formats import cells, layout, splitting
-from acid.io.formats.astronomical import described, is_unit, warn
+from acid.io.formats.astronomical import described, is_unit
 from acid.io.formats.layout import Layout
 from acid.io.formats.request import Request
 from acid.io.formats.rows import Rows

@@ -8,8 +8,7 @@ from typing import IO
 import pyarrow as pa
 from fsspec.compression import compr
 
-from acid.errors import RegistryError, ValidationError
-from acid.io.formats.astronomical import warn
+from acid.errors import RegistryError, ValidationError, warn
 from acid.io.formats.request import Part, Request
 
 _SIGNATURES = {

@@ -22,7 +22,6 @@ from acid.plan.expr.user_code import UserCode
 from acid.sky.healpix import has_position
 from acid.tables import empty, only, table_of
 
-TRIAL_ROWS = 16  # that a function is tried on, to learn what it does
 _FUNCTIONS_KEPT = 32
 _PARTITION_BITS = 36
 _ready: dict[bytes, Callable[..., Any]] = {}
@@ -157,16 +156,15 @@ def map_table(
     result = table_of(
         {field.name: _as_declared(code, result[field.name], field.type) for field in output}, result.num_rows
     )
-    if fixed and has_moved(result, table, fixed):
+    if fixed and _has_moved(result, table, fixed):
         raise ExecutionError(
-            f"The function {code.name!r} moves rows, and in_cone gave it only those that were inside beforehand.",
-            "Outside the `with` block, call cone_search() after map_partitions() to go by the new positions, "
-            "or before it to go by the old.",
+            f"The function {code.name!r} has moves_rows=False, but returned a position that it was not given.",
+            "Give it moves_rows=True, and call cone_search() before it if it should see only the rows in a cone.",
         )
     return result
 
 
-def has_moved(returned: pa.Table, given: pa.Table, position: Position) -> bool:
+def _has_moved(returned: pa.Table, given: pa.Table, position: Position) -> bool:
     """Return whether a function returned a position that it was not given. Rounding to float32 does not count."""
     after, before = _positions(returned, position), _positions(given, position)
     return not (np.array_equal(after, before) or np.isin(after, before).all())

@@ -88,6 +88,6 @@ class MapPartitions(Operator[nodes.MapPartitions]):
 
     def lower(self, request: Request) -> Stage:
         node, rows = self.node, self.inputs[0].stage(Request(eager=request.eager))
-        fixed = node.position if node.must_not_move_rows else None
+        fixed = node.position if node.moves_rows is False else None
         rows = rows.then("map", user.map_table, node.code, node.columns, node.output, fixed)
         return rows.then("select", user.with_identity, node.digest, node.serial, PARTITION)

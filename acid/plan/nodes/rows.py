@@ -122,8 +122,7 @@ class MapPartitions(Unary):
     position: Position | None
     digest: str | None
     serial: str | None
-    moves_rows: bool | None  # whether the function gives positions that it was not given; None until it is tried
-    must_not_move_rows: bool = False  # as when it is given only the rows in a cone
+    moves_rows: bool | None  # whether the function changes positions; None if the user has not said
 
     @property
     def runs_user_code(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from acid.errors import ValidationError
+from acid.errors import ValidationError, warn
 from acid.plan.expr import functions
 from acid.plan.nodes import Filter, MapPartitions, Node, Pairing, Reposition, Scan, descendants
 from acid.sky.healpix import FLOAT32_ERROR
@@ -28,16 +28,24 @@ def _scoped(node: Node, cone: Cone) -> Node:
         moved = node.displacement if node.input.properties.position else 0
         return _cut(node if moved == math.inf else node.with_inputs([_scoped(node.input, _wider(cone, moved))]), cone)
     if isinstance(node, MapPartitions) and node.position:
-        if node.moves_rows:
-            return _cut(node, cone)
-        # Most functions leave the positions alone, and a cone exists to spare them the rest of the sky.
-        given = _scoped(node.input, _wider(cone, FLOAT32_ERROR))  # rounding does not count as moving a row
-        return _cut(replace(node, input=given, must_not_move_rows=True), cone)
+        return _cut(_with_rows_that_may_enter(node, cone), cone)
     if isinstance(node, Pairing) and node.reach is not None:
         if node.looks_back:  # a row just outside can be the one that takes a partner
             return _cut(node.with_inputs(_scoped(side, _wider(cone, 2 * node.reach)) for side in node.inputs), cone)
         return node.with_inputs([_scoped(node.left, cone), _scoped(node.right, _wider(cone, node.reach))])
     return node.with_inputs([_scoped(child, cone) for child in node.inputs])
+
+
+def _with_rows_that_may_enter(node: MapPartitions, cone: Cone) -> Node:
+    """No trial can show that a function moves no row, so only the user's word spares it the rest of the sky."""
+    if node.moves_rows is False:
+        return node.with_inputs([_scoped(node.input, _wider(cone, FLOAT32_ERROR))])  # rounding is not a move
+    if node.moves_rows is None:
+        warn(
+            f"The function {node.code.name!r} returns coordinates, so in_cone runs it on the whole sky, in case it "
+            "moves rows into the cone. If it moves none, give it moves_rows=False. If it does, moves_rows=True."
+        )
+    return node
 
 
 def _cut(node: Node, cone: Cone) -> Node:
