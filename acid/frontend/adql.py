@@ -229,13 +229,18 @@ def _encloses(outer: _Shape, inner: _Shape) -> Expr:
     return call("not", _meet(inner, _Shape("circle", outer.frame, rest)))
 
 
+def as_number(value: Expr) -> Expr:
+    """Among numbers, a test or one of Rubin's flags is 1 or 0."""
+    return types.cast(value, pa.int32()) if value.type == pa.bool_() else value
+
+
 def _as_used(binder: Binder, args: Sequence[exp.Expr], test: Expr) -> Expr:
     """In ADQL a test is 1 or 0. It stays a condition, which can skip pixels, unless it is used as a number."""
     user = args[0].parent and args[0].parent.parent
     while isinstance(user, exp.Paren):
         user = user.parent
     is_output = binder.text.is_adql and isinstance(user, exp.Select | exp.Alias)
-    return types.cast(test, pa.int32()) if is_output or isinstance(user, ARITHMETIC) else test
+    return as_number(test) if is_output or isinstance(user, ARITHMETIC) else test
 
 
 def contains(binder: Binder, args: Sequence[exp.Expr]) -> Expr:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from acid.frontend.expressions import Binder
 
 _REAL_IN_ADQL = ("floor", "ceil", "round", "trunc", "sign")  # even of an integer, so FLOOR(n) / 2 keeps its half
+_CHOICES = ("coalesce", "ifnull", "greatest", "least")
 _LIST_PREFIX = "list_"
 ONCE_EACH = "distinct"  # marks the argument of SUM(DISTINCT x), until the query knows its groups
 _OPERATORS = ("and", "or", "not", "div", "like", "ilike")  # in the function table, but not written as calls
@@ -81,7 +82,10 @@ def _of_one_row(binder: Binder, node: exp.Anonymous) -> Expr:
     if rounded := division.rounded_quotient(binder, node):
         return rounded
     if name in FUNCTIONS or name in ALIASES:
-        value = call(name, *map(binder.bind, node.expressions))
+        args = list(map(binder.bind, node.expressions))
+        if binder.text.is_adql and name in _CHOICES and any(kinds.is_integer(arg.type) for arg in args):
+            args = list(map(adql.as_number, args))
+        value = call(name, *args)
         return types.real(value) if binder.text.is_adql and ALIASES.get(name, name) in _REAL_IN_ADQL else value
     if name.startswith(_LIST_PREFIX) and _is_aggregate(binder, name.removeprefix(_LIST_PREFIX), node):
         return aggregates.list_statistic(name.removeprefix(_LIST_PREFIX), list(map(binder.bind, node.expressions)))

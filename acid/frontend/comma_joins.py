@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from sqlglot import exp
 
-from acid.catalog.memory import TableSource
 from acid.errors import ValidationError
+from acid.frontend import single_rows
 from acid.frontend.expressions import Binder
 from acid.frontend.join_radius import implied_bound
 from acid.frontend.joins import beside, join_on
 from acid.frontend.scope import CorrelatedError, Scope
-from acid.plan.expr import Expr, columns_of, is_call, literal, terms_of
-from acid.plan.expr.functions import call
-from acid.plan.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Sort
+from acid.plan.expr import Expr, columns_of, is_call, terms_of
 from acid.plan.properties import JoinKind
 from acid.plan.relation import Relation
 from acid.plan.verbs import joins
@@ -33,11 +32,11 @@ def joined(operands: Sequence[Scope], terms: Sequence[exp.Expr], binder_of: Call
     scope, waiting = operands[0], dict(enumerate(operands[1:], 1))
     columns = {0: scope.rows.columns}
     while waiting:
-        for place, operand in waiting.items():
+        for may_count, (place, operand) in product((False, True), waiting.items()):  # counting rows is the last resort
             both, right = beside(scope, operand)
             later = [other for other in waiting.values() if other is not operand]
             ready = [term for term in terms if not any(uses(term, other) for other in later)]
-            if rows := _linked(binder_of(both), ready, scope.rows, right.rows):
+            if rows := _linked(binder_of(both), ready, scope.rows, right.rows, may_count):
                 scope, columns[place] = both.over(rows), right.rows.columns
                 del waiting[place]
                 break
@@ -56,7 +55,9 @@ def uses(term: exp.Expr, operand: Scope) -> bool:
     return any(operand.find([part.name for part in column.parts]) for column in columns)
 
 
-def _linked(binder: Binder, terms: Sequence[exp.Expr], left: Relation, right: Relation) -> Relation | None:
+def _linked(
+    binder: Binder, terms: Sequence[exp.Expr], left: Relation, right: Relation, may_count: bool
+) -> Relation | None:
     """Join on the terms that link the two sides, if there are any or one side is a single row."""
     bound: list[Expr] = []
     errors = []
@@ -69,10 +70,8 @@ def _linked(binder: Binder, terms: Sequence[exp.Expr], left: Relation, right: Re
             errors.append(error)
     if links := [term for term in bound if _is_link(term, left, right)]:
         return join_on(binder, [], left, right, JoinKind.INNER, links)
-    if _is_one_row(left.node) or _is_one_row(right.node):
-        (left, [own]), (right, [theirs]) = (side.with_hidden([literal(1)], "one") for side in (left, right))
-        right, names = joins.set_apart(left, right)
-        return joins.join(left, right, [call("=", own, right.node.column(names[theirs.name]))])
+    if single_rows.among((left, right), binder.names if may_count else None):
+        return single_rows.joined(left, right)
     if errors:
         raise errors[0]
     return None
@@ -83,12 +82,3 @@ def _is_link(term: Expr, left: Relation, right: Relation) -> bool:
     if bound := implied_bound(term):
         return joins.one_of_each(left, right, columns_of(*bound.one), columns_of(*bound.other))
     return is_call(term, "=") and joins.one_of_each(left, right, *map(columns_of, term.args))
-
-
-def _is_one_row(node: Node) -> bool:
-    """Whether there is certainly no more than one row."""
-    if isinstance(node, Project | Filter | Sort):
-        return _is_one_row(node.input)
-    if isinstance(node, Scan):
-        return isinstance(node.source, TableSource) and node.source.table.num_rows <= 1
-    return (isinstance(node, Aggregate) and not node.keys) or (isinstance(node, Limit) and node.count in (0, 1))

@@ -105,8 +105,8 @@ class Binder:
             only(node, "this", "expression", "safe", "typed")
             _check_grouping(node)
             operands = self.bind(node.this), self.bind(node.expression)
-            if self.text.is_adql and isinstance(node, adql.ARITHMETIC):  # Rubin's flags are 1 or 0
-                operands = _as_number(operands[0]), _as_number(operands[1])
+            if self.text.is_adql and isinstance(node, adql.ARITHMETIC):
+                operands = adql.as_number(operands[0]), adql.as_number(operands[1])
             if isinstance(node, exp.Div):
                 return item_by_item(partial(division.divide, self.text), *operands)
             return call(_BINARY[type(node)], *operands)
@@ -264,10 +264,6 @@ def _literal(node: exp.Expr) -> Expr:
         return literal(int(node.this, base) if base != 10 or node.this.isdigit() else float(node.this))
     except (ValueError, OverflowError):
         raise ValidationError(f"{node.this[:40]!r} is not a number.") from None
-
-
-def _as_number(expr: Expr) -> Expr:
-    return types.cast(expr, pa.int32()) if expr.type == pa.bool_() else expr
 
 
 def _negated(expr: Expr) -> Expr:

@@ -64,6 +64,12 @@ def _propagated_point(*args: Expr) -> Expr:
     return adql.as_point("ICRS", _propagated(*args, part=0), _propagated(*args, part=1))
 
 
+def _moved_point(ra: Expr, dec: Expr, pmra: Expr, pmdec: Expr, years: Expr) -> Expr:
+    """The IVOA's older function takes degrees a year, and the years that pass."""
+    in_mas = (call("*", types.real(motion), literal(3.6e6)) for motion in (pmra, pmdec))
+    return _propagated_point(ra, dec, *in_mas, literal(0), years)
+
+
 def _propagated_errors(*args: Expr, as_matrix: bool = False) -> Expr:
     """The two epochs follow six numbers, their six errors and ten correlations; or two lists."""
     if len(args) == 4:
@@ -150,6 +156,7 @@ FUNCTIONS: dict[str, Bind] = {
     "epoch_prop": of_values(_propagated, 3, 8),
     "epoch_prop_pos": of_values(_propagated_point, 8),
     "ivo_epoch_prop_pos": of_values(_propagated_point, 6, 8),
+    "ivo_apply_pm": of_values(_moved_point, 5),
     "epoch_prop_error": of_values(_propagated_errors, 4, 24),
     "epoch_prop_covariance": _propagated_covariance,
     "if_then_else": _if_then_else,

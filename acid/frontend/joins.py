@@ -7,6 +7,7 @@ from typing import Any
 from sqlglot import exp
 
 from acid.errors import ValidationError, match_name, suggest
+from acid.frontend import single_rows
 from acid.frontend.expressions import Binder
 from acid.frontend.join_radius import constant_bound
 from acid.frontend.scope import Scope, Table
@@ -182,6 +183,9 @@ def join_on(
     bound += more
     bound += constant_bound(bound, left, right, binder.names)
     by_distance = None if radii else joins.join_by_distance(left, right, bound, how)
+    has_link = by_distance or radii or any(joins.key_pair(term, left, right) for term in bound)
+    if not has_link and single_rows.among((left, right), binder.names):
+        return single_rows.joined(left, right, bound, how)
     return by_distance or joins.join(left, right, bound, how=how, within=min(radii, default=None))
 
 

@@ -164,7 +164,7 @@ class _Query:
         only(node, *_CLAUSES)
         if not node.expressions:
             raise ParseError("SELECT has nothing to select.")
-        binder, scalars = self._with_scalars(self._tables(node), _scalar_subqueries(node))
+        binder, scalars = self._with_scalars(self._tables(node), _scalar_subqueries(node), defers_tests=True)
         items = bind_items(binder, node.expressions)
         synonyms = standard_names(binder, node.expressions, items)
         if self.text.is_adql:
@@ -182,7 +182,9 @@ class _Query:
         source = node.args.get("from_")
         return self._binder(self._joined(self._operand(source.this) if source else Scope.of(_one_row()), node))
 
-    def _with_scalars(self, binder: Binder, nodes: Iterable[exp.Expr]) -> tuple[Binder, dict[Expr, Relation]]:
+    def _with_scalars(
+        self, binder: Binder, nodes: Iterable[exp.Expr], *, defers_tests: bool = False
+    ) -> tuple[Binder, dict[Expr, Relation]]:
         """Join on the one row of each subquery that stands as a value. Also return those, by their values."""
         rows = binder.scope.rows
         values: dict[int, Expr] = {}
@@ -191,7 +193,10 @@ class _Query:
             with self.text.blaming(node):
                 if not isinstance(node, exp.Subquery):
                     seeing = replace(binder, scope=binder.scope.over(rows), subqueries=values)
-                    rows, values[id(node)] = subqueries.with_answer(self, seeing, rows, node)
+                    if defers_tests:
+                        values[id(node)] = subqueries.deferred(seeing, node)
+                    else:
+                        rows, values[id(node)] = subqueries.with_answer(self, seeing, rows, node)
                     continue
                 inner = self.inside(binder.scope).bind(node)
                 if len(inner.columns) != 1:
@@ -214,6 +219,7 @@ class _Query:
                     rows = joined
                 else:
                     tests.append(verbs.row_condition(binder.bind(term)))
+        rows, tests = subqueries.answered(self, binder, rows, tests)
         return verbs.where(rows, all_of(tests)) if tests else rows
 
     def _shaped(
@@ -230,7 +236,7 @@ class _Query:
         key_names = {key.name for key in keys or () if isinstance(key, Column)}
         after_groups = binder.seeing({name: expr for name, expr in items if name not in key_names}, first=True)
         of_groups, of_windows = node.args.get("having"), node.args.get("qualify")
-        having = subqueries.bind_having(after_groups, of_groups) if of_groups else literal(True)
+        having = after_groups.bind(of_groups.this) if of_groups else literal(True)
         qualify = after_groups.bind(of_windows.this) if of_windows else literal(True)
         ordered_by = parts(node.args["order"]) if node.args.get("order") else []
         also = {standard: dict(items)[name] for standard, name in synonyms.items()}
@@ -245,13 +251,17 @@ class _Query:
             is_shadowed = any(name in key_names and expr not in (keys or ()) for name, expr in items)
             if keys and self.text.is_from_archive and not is_shadowed:
                 keys += grouping.dependent_columns(self.names, rows, keys, exprs, scalars)
-            rows, exprs = grouping.without_repeats(rows, keys or [], exprs)
-            rows, exprs = verbs.group(rows, keys or (), exprs, constants=scalars)
+            of_rows = [*(keys or ()), *(part for part in walk(*exprs) if isinstance(part, AggregateCall))]
+            rows, both = subqueries.answered(self, binder, rows, [*exprs, *(keys or ())], within=of_rows)
+            exprs, keys = both[: len(exprs)], both[len(exprs) :]
+            rows, exprs = grouping.without_repeats(rows, keys, exprs)
+            rows, exprs = verbs.group(rows, keys, exprs, constants=scalars)
             again: dict[Expr, Expr] = {}
-            for value in dict.fromkeys(part for part in walk(*exprs) if part in scalars and part not in (keys or ())):
+            for value in dict.fromkeys(part for part in walk(*exprs) if part in scalars and part not in keys):
                 rows, again[value] = _with_scalar(rows, scalars[value])
             exprs = [rewrite(expr, again.get) for expr in exprs]
-        rows = subqueries.having(self, binder, rows, of_groups, exprs[0]) if of_groups else rows
+        rows, exprs = subqueries.answered(self, binder, rows, exprs)
+        rows = verbs.where(rows, exprs[0]) if of_groups else rows
         rows, (qualify, *exprs) = verbs.windows(rows, exprs[1:])
         rows = verbs.where(rows, qualify) if of_windows else rows
         rows, exprs = verbs.unnested(rows, exprs)
@@ -308,10 +318,10 @@ def _aliased(rows: Relation, node: exp.Expr) -> Relation:
 
 
 def _scalar_subqueries(select: exp.Select) -> Iterator[exp.Expr]:
-    """Yield the subqueries that stand as values, and each test of one that is a value of the rows."""
+    """Yield the subqueries that stand as values, and each test of one that is not a term of WHERE."""
     for clause in [*select.expressions, *filter(None, map(select.args.get, ("where", "having", "qualify", "order")))]:
         for node in subqueries.in_clause(clause):
-            if isinstance(node, exp.Subquery) or not (subqueries.is_term(node) or subqueries.is_of_groups(node)):
+            if isinstance(node, exp.Subquery) or not subqueries.is_term(node):
                 yield node
 
 

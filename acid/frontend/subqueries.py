@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 from sqlglot import exp
 
 from acid.errors import ValidationError
-from acid.frontend import choices
+from acid.frontend import choices, single_rows
 from acid.frontend.expressions import COMPARISONS, Binder, row_of
 from acid.frontend.joins import conjuncts, is_spatial, join_on, set_apart
 from acid.frontend.scope import CorrelatedError, Names, Scope
@@ -26,7 +26,7 @@ from acid.plan.relation import Relation
 from acid.plan.verbs import joins
 
 _PLAIN_CLAUSES = {"expressions", "from_", "joins", "where", "distinct"}
-_DEFERRED = "subquery_test"  # a call that stands for a test in HAVING until there are groups
+_DEFERRED = "subquery_test"  # a call that stands for a test, until it is known whether that is of rows or groups
 
 
 class Queries(Protocol):
@@ -94,7 +94,7 @@ def passing(queries: Queries, binder: Binder, rows: Relation, term: exp.Expr) ->
     if (test := _test_of(term)) is None:
         return None
     test = test._replace(negated=test.negated ^ negated)
-    rows, subjects = _with_subjects(rows, list(map(binder.bind, test.subjects)))
+    rows, subjects = _with_subjects(*answered(queries, binder, rows, list(map(binder.bind, test.subjects))))
     inner = queries.inside(binder.scope)
     try:
         if any(map(is_spatial, _terms(test))):
@@ -119,16 +119,6 @@ def is_term(node: exp.Expr) -> bool:
     return isinstance(above, exp.Where) and isinstance(above.parent, exp.Select)
 
 
-def is_of_groups(node: exp.Expr) -> bool:
-    """Whether this is a test in HAVING that is not inside an aggregate."""
-    above = node.parent
-    while above and not isinstance(above, exp.Having | exp.Query | exp.Filter):
-        if isinstance(above, exp.Anonymous) and aggregates.is_aggregate(above.name.lower()):
-            return False
-        above = above.parent
-    return isinstance(above, exp.Having) and _test_of(node) is not None
-
-
 def with_answer(
     queries: Queries, binder: Binder, rows: Relation, node: exp.Expr, subjects: Sequence[Expr] | None = None
 ) -> tuple[Relation, Expr]:
@@ -141,24 +131,30 @@ def with_answer(
     return _with_value(rows, test, subjects, found)
 
 
-def bind_having(binder: Binder, clause: exp.Expr) -> Expr:
-    """Bind HAVING with a call in the place of each test. Its arguments are the subjects, which grouping restates."""
-    for node in filter(is_of_groups, in_clause(clause)):
-        test = _test_of(node)
-        assert test
-        deferred = Call(types.BOOL, tuple(map(binder.bind, test.subjects)), _DEFERRED, id(node))
-        binder = replace(binder, subqueries={**binder.subqueries, id(node): deferred})
-    return binder.bind(clause.this)
+def deferred(binder: Binder, node: exp.Expr) -> Expr:
+    """Return a call that stands for a test. Its arguments are the subjects, which grouping can restate."""
+    test = _test_of(node)
+    assert test
+    return Call(types.BOOL, tuple(map(binder.bind, test.subjects)), _DEFERRED, node)
 
 
-def having(queries: Queries, binder: Binder, groups: Relation, clause: exp.Expr, condition: Expr) -> Relation:
-    """Return the groups that pass what `bind_having` made of the clause."""
-    for node in filter(is_of_groups, in_clause(clause)):
-        for deferred in {part for part in walk(condition) if isinstance(part, Call) and part.option == id(node)}:
-            with binder.text.blaming(node):
-                groups, answer = with_answer(queries, binder, groups, node, deferred.args)
-            condition = rewrite(condition, dict[Expr, Expr]({deferred: answer}).get)
-    return verbs.where(groups, condition)
+def answered(
+    queries: Queries, binder: Binder, rows: Relation, exprs: Sequence[Expr], within: Sequence[Expr] | None = None
+) -> tuple[Relation, list[Expr]]:
+    """Replace each deferred test, or only those `within` some parts, with an answer that is joined on to the rows."""
+    exprs, parts = list(exprs), list(exprs if within is None else within)
+    while waiting := _deferred_in(parts):
+        innermost = waiting[-1]
+        assert isinstance(innermost.option, exp.Expr)
+        with binder.text.blaming(innermost.option):
+            rows, answer = with_answer(queries, binder, rows, innermost.option, innermost.args)
+        answers: dict[Expr, Expr] = {innermost: answer}
+        exprs, parts = ([rewrite(expr, answers.get) for expr in some] for some in (exprs, parts))
+    return rows, exprs
+
+
+def _deferred_in(exprs: Sequence[Expr]) -> list[Call]:
+    return [part for part in walk(*exprs) if isinstance(part, Call) and part.name == _DEFERRED]
 
 
 def _with_subjects(rows: Relation, subjects: Sequence[Expr]) -> tuple[Relation, Sequence[Expr]]:
@@ -168,7 +164,7 @@ def _with_subjects(rows: Relation, subjects: Sequence[Expr]) -> tuple[Relation, 
 
 def _with_value(rows: Relation, test: _Test, subjects: Sequence[Expr], found: Relation) -> tuple[Relation, Expr]:
     if not subjects:
-        rows, [count] = joins.beside(rows, *_count(found, 1))
+        rows, [count] = joins.beside(rows, *single_rows.counted(found, 1))
         return rows, call("=" if test.negated else ">", count, literal(0))
     if test.is_membership:
         rows, answer = choices.with_membership(rows, subjects, found)
@@ -179,16 +175,11 @@ def _with_value(rows: Relation, test: _Test, subjects: Sequence[Expr], found: Re
 
 def has_a_row(names: Names, found: Relation) -> bool:
     """Run a subquery that stands as a value, as far as it takes to learn that it has no more than one row."""
-    counted, [count] = _count(found, 2)
-    if (rows := names.largest(counted, count) or 0) > 1:
+    if (rows := single_rows.up_to_two(names, found)) > 1:
         raise ValidationError(
             "This subquery stands as a value, and gives more than one row.", "Use IN, an aggregate, or TOP 1."
         )
     return rows == 1
-
-
-def _count(found: Relation, most: int) -> tuple[Relation, list[Expr]]:
-    return verbs.group(verbs.limit(found, most), (), [aggregates.aggregate("count", [])])
 
 
 def _is_plain(test: _Test) -> bool:
@@ -212,7 +203,8 @@ def _correlated(queries: Queries, outer: Binder, rows: Relation, test: _Test, su
     shared = [term for term in _terms(test) if is_spatial(term) or _is_correlated(queries, binder, term)]
     own = queries.filtered(binder, [term for term in _terms(test) if not any(term is other for other in shared)])
     right = set_apart(rows, binder.scope.over(own))
-    binder = replace(binder, scope=replace(right, outer=outer.scope, sees_outer=True))
+    known = {name: expr for name, expr in outer.scope.aliases.items() if not _deferred_in([expr])}
+    binder = replace(binder, scope=replace(right, outer=outer.seeing(known).scope, sees_outer=True))
     values = [value for _, value in bind_items(binder, query.expressions)]
     if any(isinstance(part, aggregates.MANY_ROWS) for part in walk(*values)):
         raise ValidationError(

@@ -65,6 +65,10 @@ QUERIES = [
     f"SELECT x, teff FROM {T} CROSS JOIN {G} LEFT JOIN gaiadr3.parameters p ON p.source_id = x WHERE x = g.source_id",
     f"SELECT error - mean FROM {G}, (SELECT AVG(error) AS mean FROM gaiadr3.gaia_source) s WHERE error > mean",
     f"SELECT g.ra FROM (SELECT * FROM {T} ORDER BY ra LIMIT 1) t CROSS JOIN {G} WHERE g.dec > t.dec - 90",
+    f"SELECT error, m FROM {G} LEFT JOIN (SELECT AVG(error) AS m FROM gaiadr3.gaia_source) s ON error > m",
+    f"SELECT g.ra FROM (SELECT dec FROM {G} WHERE source_id = 7) s JOIN {G} ON 1 = 1 WHERE g.dec > s.dec - 90",
+    f"SELECT g.ra, s.ra FROM {G} FULL JOIN (SELECT ra FROM {G} WHERE source_id = 7) s ON g.ra > s.ra + 360",
+    f"SELECT g.ra FROM {G}, (SELECT error FROM {G} WHERE source_id = 7) s WHERE g.error < s.error + 1",
     f"SELECT x FROM {T} WHERE EXISTS (SELECT 1 FROM {G}, gaiadr3.parameters p WHERE g.source_id = p.source_id"
     f" AND {APART} * 3600 < r)",
     "SELECT source_id, teff, ra FROM gaiadr3.gaia_source NATURAL FULL JOIN gaiadr3.parameters",
@@ -131,6 +135,7 @@ def test_a_name_means_the_same_in_a_link_as_in_where(archives):
         ("SELECT gaiadr3.gaia_source.raa FROM gaiadr3.gaia_source", "Did you mean 'ra'"),
         ("SELECT 1 FROM gaiadr3.gaia_source JOIN gaiadr3.gaia_source USING (source_id)", "both called"),
         (f"SELECT 1 FROM {G}, {T} WHERE x < source_id", "ON a.id = b.id"),
+        (f"SELECT 1 FROM {T} JOIN (SELECT * FROM {G} WHERE source_id < 2) g ON x < source_id", "needs an equality"),
         (f"SELECT 1 FROM {G}, {T} WHERE xx = source_id", "Unknown column 'xx'"),
         (f"SELECT 1 FROM {G}, {T} WHERE ra = x", "more than one table"),
         (f"SELECT 1 FROM {T} NATURAL JOIN gaiadr3.parameters", "no column in common"),

@@ -98,6 +98,8 @@ def pixels_read(archive, condition):
         ("CAST(n AS DOUBLE PRECISION) / 2 = 1.5", "n = 3"),
         ("seen < '2020-01-02T03:00:00Z'", "seen < '2020-01-02 03:00:00'"),
         ("seen = CAST('2020-01-02T05:00:00+02:00' AS TIMESTAMP)", "seen = '2020-01-02 03:00:00'"),
+        ("CAST(seen AS DATE) BETWEEN '2020-01-02 12:00' AND '2020-01-04T00:00:00'", "day(seen) IN (3, 4)"),
+        ("rv != 'NaN' AND 'nan' = flux", "rv IS NOT NULL AND isnan(flux)"),
         ("seen >= '2020-01-09'", "seen >= '2020-01-09'"),
         ("TO_INTEGER(IF_THEN_ELSE('rv IS NULL', 1, 0)) = 1", "rv IS NULL"),
         ("IF_THEN_ELSE(n > 0, n) IS NULL", "n <= 0"),
@@ -164,6 +166,8 @@ def test_the_dialect_names_and_types_columns_as_the_archives_do(archive):
     repeats = archive.sql.query("SELECT 1 AS x, 2 AS x, 3 AS x_2, 1 AS x", dialect="adql").to_pylist()
     assert repeats == [{"x": 1, "x_3": 2, "x_2": 3, "x_4": 1}]
     assert rows(archive, "SELECT FLOOR(7) / 2, TRUE + 1, 'a' 'b'", dialect="adql") == [(3.5, 2, "ab")]
+    flags = rows(archive, f"SELECT COALESCE(has_xp, -1) FROM {GAIA}", dialect="adql")
+    oracle.assert_same_rows(flags, by_duckdb("SELECT COALESCE(has_xp::int, -1) FROM g"), ordered=False)
 
 
 def test_rand_is_uniform_and_repeatable(archive):
@@ -330,6 +334,7 @@ def test_epoch_propagation_agrees_with_erfa(archive):
     still = "EPOCH_PROP(ASTROMETRIC_PARAMETERS(10, 0, 1, 0, 0, 0), 0, 1)"
     short = f"SELECT IVO_EPOCH_PROP_POS(10, 0, NULL, 3600, 2000, 2010) AS p, {still} AS six"
     assert rows(archive, short) == [(pytest.approx({"ra": 10, "dec": 0.01}), pytest.approx([10, 0, 1, 0, 0, 0]))]
+    assert rows(archive, "SELECT ivo_apply_pm(10, 0, 0.001, 0, -10)") == [(pytest.approx({"ra": 9.99, "dec": 0}),)]
 
 
 def test_errors_are_propagated_as_a_scatter_of_stars_is(archive):

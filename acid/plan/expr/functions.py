@@ -261,12 +261,21 @@ def _checked(name: str, *args: Expr) -> Expr:
     if not least <= len(args) <= most:
         wanted = least if least == most else f"at least {least}" if most == math.inf else f"{least} to {most}"
         raise ValidationError(f"{name.upper()} takes {wanted} argument(s), not {len(args)}.")
+    if name in ("=", "<>") and (value := _beside_quoted_nan(*args)):
+        return call("isnan", value) if name == "=" else call("not", call("isnan", value))
     args = tuple(function.check(args))
     if name in _COMPARISONS and args[0].type == BOOL and (test := _as_test(name, *args)):
         return test
     if name in ("and", "or"):
         args = tuple(part for arg in args for part in (arg.args if is_call(arg, name) else (arg,)))
     return _typed(Call(pa.null(), args, name))
+
+
+def _beside_quoted_nan(one: Expr, other: Expr) -> Expr | None:
+    """Return the `x` of `x <> 'NaN'`, with which users of the Gaia archive ask for a value."""
+    value, constant = (other, one) if isinstance(one, Literal) else (one, other)
+    is_nan = isinstance(constant, Literal) and isinstance(constant.value, str) and constant.value.lower() == "nan"
+    return value if is_nan and kinds.is_floating(value.type) else None
 
 
 def _as_test(sign: str, one: Expr, other: Expr) -> Expr | None:

@@ -48,6 +48,8 @@ def as_written(expr: Expr, dtype: pa.DataType) -> Expr:
     text = expr.value.strip().lower()
     if (dtype == BOOL or kinds.is_integer(dtype)) and text in _TRUTHS:
         return literal(_TRUTHS[text], BOOL) if dtype == BOOL else literal(int(_TRUTHS[text]))
+    if kinds.is_date(dtype) and ":" in text:  # the date is then compared as its midnight
+        return cast(expr, pa.timestamp("us"))
     if is_number(dtype) and _NUMBER.fullmatch(text):
         return literal(int(text) if text.lstrip("+-").isdecimal() else float(text))
     return expr
