@@ -27,6 +27,10 @@ JOBS = {
     "10000_targets": "near(10_000)",
     "cone": "stars()",
     "two_columns": "stars().select('source_id, parallax')",
+    "match": "catalog('ir').crossmatch(stars(), radius=1 * u.arcsec).select('pts_key, source_id')",
+    "match_no_margin": "catalog('ir').crossmatch(stars(), radius=20 * u.arcsec).select('pts_key, source_id, pmra')",
+    "self_match": "stars().crossmatch(stars(), radius=1 * u.arcsec).select('source_id, pmra')",
+    "top_k": "stars().sort('parallax').limit(10)",
     "text": "catalog('epochs').where(\"band = 'r'\").select('object_id, band')",
 }
 PROGRAM = """
@@ -36,7 +40,7 @@ acid.init(survey, workers=2, **({{"threads": 1}} if processes else {{}}))
 acid.configure(progress=False)
 targets = pyarrow.csv.read_csv(survey + "/targets.csv")
 options = {{"storage_options": {{"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}}}} if endpoint else {{}}
-catalog = lambda name: acid.open(f"{{url}}/{{name}}", alias="remote", **options)
+catalog = lambda name: acid.open(f"{{url}}/{{name}}", alias=f"remote_{{name}}", **options)
 stars = lambda: catalog("stars")
 near = lambda count: acid.open(targets[:count], ra="RA", dec="DEC").crossmatch(stars(), radius=1 * u.arcsec)
 acid.open(targets[:9], ra="RA", dec="DEC").crossmatch(acid.open("ir"), radius=1 * u.arcsec).to_arrow()
