@@ -76,6 +76,8 @@ class _Handler(SimpleHTTPRequestHandler):
             if start >= stop:
                 return self._send(416)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{'*' if fault == 'sizeless' else size}"
+        if self.command == "GET" and file.suffix == ".parquet":
+            server.spans.append((file, start, stop))
         with file.open("rb") as stream:
             stream.seek(start)
             status = 206 if "Content-Range" in headers else 200
@@ -98,6 +100,14 @@ class _Handler(SimpleHTTPRequestHandler):
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
+    def repeated_bytes(self):
+        """Count the bytes of Parquet files that have been sent again."""
+        reached, repeated = {}, 0
+        for file, start, stop in sorted(self.spans):
+            repeated += max(min(stop, reached.get(file, 0)) - start, 0)
+            reached[file] = max(stop, reached.get(file, 0))
+        return repeated
+
     def handle_error(self, *_):
         """Clients hang up on replies that they have seen enough of."""
 
@@ -113,7 +123,7 @@ def http_server(
     """
     with _Server((LOOPBACK, 0), lambda *args: _Handler(*args, directory=directory)) as server:
         vars(server).update(ranges=ranges, listing=listing, queries=queries, latency=latency, fault=fault, requests=[])
-        server.validators, server.conditional = ["ETag"], True
+        server.validators, server.conditional, server.spans = ["ETag"], True, []
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         server.url = f"{'https' if tls else 'http'}://{LOOPBACK}:{server.server_port}"

@@ -32,6 +32,7 @@ from acid.physical.operators.lookup_map import LookupMap
 from acid.physical.operators.memory_scan import MemoryScan
 from acid.physical.operators.piece_scan import PieceScan
 from acid.physical.operators.sky_exchange import SkyExchange
+from acid.physical.partitioning.readers import Readers
 from acid.physical.partitioning.tile_reads import TileReads
 from acid.physical.stage import WAITING_SHARE, Resources, Stage
 from acid.plan import nodes
@@ -90,7 +91,7 @@ class Planner:
         self.began_ns = runner.began_ns if runner else time.time_ns()
         self.scans: list[TileReads] = []
         self.is_estimate = False
-        self.query = uuid.uuid4().hex
+        self.readers = Readers(uuid.uuid4().hex)
 
     def note_estimate(self) -> None:
         self.is_estimate = True

@@ -1,5 +1,6 @@
 """One query on a cluster: its stages, and the rows that wait on the workers between them."""
 
+import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,13 +16,14 @@ from distributed import Future, span
 from acid import forks, tables
 from acid.catalog.reading import changed
 from acid.catalog.sources import Margin, Source
-from acid.io.parquet import pin
-from acid.io.parquet.contents import planned_query
+from acid.io.filesystems import traffic
+from acid.io.parquet import pin, remote_contents
 from acid.kernels import slices
 from acid.kernels.slices import Sliced
 from acid.physical.planner import Planner, sized_for
 from acid.physical.stage import PARTITION, Each, Resources, Stage
-from acid.plan.nodes import Limit, Node, runs_user_code
+from acid.plan.nodes import Limit, Node, Scan, descendants, runs_user_code
+from acid.runtime.clusters import holders
 from acid.runtime.clusters.cluster import Cluster
 from acid.runtime.context import QueryContext
 from acid.runtime.early_check import EarlyCheck
@@ -63,11 +65,13 @@ class Execution:
         """Give a planner that runs whatever it needs to know. Its partitions stay however the cluster changes."""
         with tuned(self.resources.tuning):
             self._planners.append(planner := Planner(resources or sized_for(self.plan, self.resources), self))
-            token = planned_query.set(planner.query)
+            self.exits.callback(lambda: holders.forget(self._cluster, planner.readers))
+            token = remote_contents.planned_query.set(planner.readers.query)
             try:
-                yield planner
+                with traffic.reported_to(traffic.Listener(self.context.settings.tmpdir or tempfile.gettempdir())):
+                    yield planner
             finally:
-                planned_query.reset(token)
+                remote_contents.planned_query.reset(token)
 
     def check_unchanged(self) -> None:
         """Raise unless all that the query has read so far is of the versions that it began on.
@@ -122,6 +126,8 @@ class Execution:
             self.exits.enter_context(cluster.serving(runs_user_code(self.plan)))
             self.exits.callback(self._release)
             self._cluster = cluster
+        for planner in self._planners:
+            holders.hand_over(self._cluster, planner.readers)
         self._early_check.forget()
         kept_stage, futures = keep or (None, {})
         graph = Graph(
@@ -135,6 +141,9 @@ class Execution:
         found: list[Any] = []
         futures: dict[int, Future] = {}
         wanted = (rows, futures) if keep and self._keeps_rows else None
+        sources = [node.source for node in descendants(self.plan) if isinstance(node, Scan)]
+        if not wanted or len(set(sources)) < len(sources):
+            self._planners[-1].readers.expect_another_pass()
         try:
             with closing(self.run(summaries, eager=enough is not None, keep=wanted)) as results:
                 for summary in results:

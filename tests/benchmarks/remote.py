@@ -12,13 +12,9 @@ import os
 import re
 import subprocess
 import sys
-from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
-from acid.sky import ranges
 from tests.servers import http_server, s3_server
 
 JOBS = {
@@ -54,22 +50,13 @@ with acid.in_cone(centre, radius=10 * u.arcmin) if {cone} else contextlib.nullco
 
 
 def run(job, given, endpoint):
-    asked = defaultdict(list)
-
-    def note(request):
-        file, span = Path(request.translate_path(request.path)), request.headers.get("Range", "").partition("=")[2]
-        if span and file.suffix == ".parquet" and request.command == "GET":
-            (first, last), size = span.split("-"), file.stat().st_size
-            asked[file].append((int(first), int(last or size - 1) + 1) if first else (max(size - int(last), 0), size))
-
     program = PROGRAM.format(job=JOBS[job], cone=job == "cone")
-    with http_server(given.survey, listing=True, latency=given.latency, fault=note) as server:
+    with http_server(given.survey, listing=True, latency=given.latency) as server:
         arguments = ["s3://private" if endpoint else server.url, given.survey, endpoint, "yes" * given.processes]
         with subprocess.Popen([sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE, text=True) as child:
             result = next((line for line in child.stdout if line.startswith("RESULT")), "RESULT nan 0")
-            requests, spans = list(server.requests), [np.array(each) for each in list(asked.values())]
+            requests, twice = list(server.requests), server.repeated_bytes()
             estimate = " + ".join(re.findall(r"to fetch: (.+)", child.stdout.read()))
-    twice = sum(np.diff(each).sum() - np.diff(ranges.union(each)).sum() for each in spans)
     _, seconds, rows = result.split()
     line = f"{float(seconds):8.2f} s{sum(each.sent for each in requests) / 1e6:8.1f} MB{len(requests):6} requests"
     return f"{line}{int(rows):10,} rows{twice / 1e6:6.2f} MB twice  {estimate}"

@@ -46,24 +46,15 @@ class Traffic:
     """What a server sends of a catalog's Parquet files, once the catalog is open."""
 
     def __init__(self, db, server, site, name):
-        self.catalog, self._server, self._asked = db.open(f"{server.url}/{name}"), server, []
+        self.catalog, self._server = db.open(f"{server.url}/{name}"), server
         self.catalog.explain()
         self._sizes = {file.name: file.stat().st_size for file in leaves(site / name)}
         server.requests.clear()
-        server.fault = lambda request: self._asked.append((request.path, request.headers["Range"]))
+        server.spans.clear()
 
     @property
     def share(self):
         return sum(request.sent for request in self._server.requests) / sum(self._sizes.values())
-
-    @property
-    def repeated_bytes(self):
-        times = {name: np.zeros(size, int) for name, size in self._sizes.items()}
-        for path, span in self._asked:
-            if span and (counts := times.get(path.rpartition("/")[2])) is not None:
-                first, last = span.removeprefix("bytes=").split("-")
-                counts[slice(int(first), int(last) + 1) if first else slice(-int(last), None)] += 1
-        return sum(int((counts > 1).sum()) for counts in times.values())
 
 
 @pytest.mark.parametrize(
@@ -92,7 +83,7 @@ def test_the_column_index_rules_out_pages(db, site, stars, condition, most):
             assert catalog.where(condition).to_arrow().select(wanted.column_names).sort_by("id").equals(wanted)
     assert len(wanted)
     assert traffic.share < most
-    assert not traffic.repeated_bytes
+    assert not server.repeated_bytes()
 
 
 @pytest.mark.parametrize("name", ["stars", "grouped"])
@@ -121,16 +112,16 @@ def test_targets_on_a_border_fetch_no_byte_twice(db, site, stars):
     expected = Counter(pair[:2] for pair in brute_force(targets, stars, 7))
     assert Counter(zip(found["id"].to_pylist(), found["id_stars"].to_pylist(), strict=True)) == expected
     assert traffic.share < 0.6
-    assert not traffic.repeated_bytes
+    assert not server.repeated_bytes()
 
 
 def test_the_slices_of_a_giant_share_what_they_fetch(db, site):
     with http_server(site) as server:
         traffic = Traffic(shrink(db, 1 << 20), server, site, "stars")
         assert len(traffic.catalog.graph()) >= 8
-        server.requests.clear()
+        server.spans.clear()
         assert sorted(traffic.catalog.to_arrow()["id"].to_pylist()) == list(range(ROWS))
-    assert traffic.share < 1.1  # the planner has read the HEALPix column, to place the cuts
+    assert not server.repeated_bytes()
 
 
 def test_the_winners_of_a_top_k_are_fetched_from_their_pages(db, site, stars):

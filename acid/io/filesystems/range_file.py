@@ -3,9 +3,12 @@
 import io
 import threading
 from bisect import bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
+from tempfile import NamedTemporaryFile
+from typing import cast
 
+import pyarrow as pa
 from upath import UPath
 
 from acid.io.filesystems.cache import CachedFile
@@ -25,15 +28,28 @@ class RangeFile(io.RawIOBase):
     conditional on it, so a file that is replaced meanwhile raises an OSError.
     """
 
-    def __init__(self, path: UPath, tail: int = TAIL, columns: Sequence[str] | None = None) -> None:
-        """With `columns`, of a Parquet file, a server that has no ranges may send a file of only those."""
+    def __init__(
+        self,
+        path: UPath,
+        tail: int = TAIL,
+        columns: Sequence[str] | None = None,
+        held: Sequence[Part] = (),
+        relay: Callable[[Sequence[Span]], list[Part] | None] | None = None,
+    ) -> None:
+        """With `columns`, of a Parquet file, a server that has no ranges may send a file of only those.
+
+        The `held` parts were fetched by another process. A `relay` is asked before the server, until it declines.
+        """
         self._store, self._path, self._at = store_of(path), path.path, 0
+        self._relay = relay
         self._held: list[Part] = []  # in order, and never overlapping
         self._lock = threading.Lock()
         self._cache = CachedFile.of(path)
         if self._store.sends_parts:  # or else what comes may be the whole file
             listener().waits()
-        if self._cache and self._cache.is_known() and (known := wait(self._store.version(self._path))).size:
+        if held:
+            self._held, self._version = list(held), held[0].version
+        elif self._cache and self._cache.is_known() and (known := wait(self._store.version(self._path))).size:
             self._version = known
         else:
             if columns is None or self._cache:  # which keeps the real file, for queries of any columns
@@ -45,11 +61,29 @@ class RangeFile(io.RawIOBase):
         self.size = self._version.size
         self.version = self._version if self._version.tag else None
         self._fetch([(max(self.size - tail, 0), self.size)])
-        self._opening = list(self._held)
+        self.opening = [(part.start, part.stop) for part in self._held]
 
     @property
     def held_bytes(self) -> int:
-        return sum(len(part.data) for part in self._held)
+        """The bytes in memory."""
+        return sum(len(part.data) for part in self._held if isinstance(part.data, bytes))
+
+    def parts(self, spans: Sequence[Span] | None = None) -> list[Part]:
+        """Return these spans, or all that is held."""
+        spans = [(part.start, part.stop) for part in list(self._held)] if spans is None else spans
+        return [Part(start, bytes(self.view(start, stop)), self._version) for start, stop in spans]
+
+    def spill(self, directory: str) -> int:
+        """Move the bytes in memory to a mapped file, and count them. It has no name, so it goes with this object."""
+        with self._lock, NamedTemporaryFile(dir=directory) as file:
+            moved = {place: part for place, part in enumerate(self._held) if isinstance(part.data, bytes)}
+            file.writelines(part.data for part in moved.values())
+            file.flush()
+            with pa.memory_map(file.name) as mapped:
+                for place, part in moved.items():
+                    view = memoryview(mapped.read_buffer(len(part.data))).cast("B")
+                    self._held[place] = part._replace(data=cast(bytes, view))
+            return file.tell()
 
     def prefetch(self, spans: Sequence[Span]) -> None:
         """Fetch side by side whatever is not yet held of these (start, stop) spans, which may overlap."""
@@ -60,7 +94,7 @@ class RangeFile(io.RawIOBase):
     def release(self, keep: Sequence[Span] = ()) -> None:
         """Free what has been fetched, except the file's tail and any part that overlaps a span in `keep`."""
         with self._lock:
-            kept = [*self._opening, *(part for start, stop in keep for part in self._within(start, stop))]
+            kept = [part for span in (*self.opening, *keep) for part in self._within(*span)]
             self._held = sorted({part.start: part for part in kept}.values(), key=_START)
 
     def view(self, start: int, stop: int) -> memoryview:
@@ -82,7 +116,15 @@ class RangeFile(io.RawIOBase):
             missing = list(self._missing(missing))
         if missing:
             listener().waits()
-            self._keep(wait(self._store.ranges(self._path, self._requests(missing), self._version)))
+            self._keep(
+                self._relayed(missing) or wait(self._store.ranges(self._path, self._requests(missing), self._version))
+            )
+
+    def _relayed(self, missing: Sequence[Span]) -> list[Part] | None:
+        parts = self._relay(missing) if self._relay else None
+        if not (parts and all(part.version == self._version for part in parts)):
+            self._relay = parts = None
+        return parts
 
     def _keep(self, parts: Sequence[Part]) -> None:
         for part in parts:

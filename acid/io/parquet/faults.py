@@ -7,6 +7,7 @@ from acid.errors import ExecutionError
 from acid.io.filesystems import locations
 from acid.io.filesystems.link import Changed
 
+CUT_SHORT = "it is shorter than its footer says"
 MISCOUNTED = "it does not have the number of rows that its footer says"
 _ARROWS_BAD_CHECKSUM = "CRC checksum verification failed"
 _DAMAGED = "The file is damaged. Copy it again."

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from acid.io.filesystems.link import Changed
-from acid.io.parquet.contents import Contents, Opening, RemoteContents, open_contents, planned_query
+from acid.io.parquet.contents import Contents, open_contents
 from acid.io.parquet.footers import buffer_bytes, footer_of, span_of
 from acid.io.parquet.pages.index import PageIndex
+from acid.io.parquet.remote_contents import Opening, RemoteContents, planned_query
 
 _BATCH_ROWS = 1 << 18
 _AHEAD_BYTES = 32 << 20

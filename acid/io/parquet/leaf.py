@@ -16,10 +16,11 @@ from acid.columns import ROW_ID
 from acid.io.filesystems.link import Changed
 from acid.io.parquet.casts import as_declared
 from acid.io.parquet.coalescing import Encoded, Form, chunks_of
-from acid.io.parquet.contents import ANYHOW, Opening, RemoteContents, open_contents
+from acid.io.parquet.contents import open_contents
 from acid.io.parquet.faults import MISCOUNTED, Mismatch, Naming, explained
 from acid.io.parquet.footers import buffer_bytes, footer_of, new_reader, span_of
 from acid.io.parquet.pin import Pin
+from acid.io.parquet.remote_contents import ANYHOW, Opening, RemoteContents
 from acid.io.parquet.steps import Span, Steps
 from acid.tables import columns_in, table_of
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from acid.io.filesystems.link import Changed
 from acid.io.parquet.cache import Cache
-from acid.io.parquet.contents import Contents, RemoteContents
+from acid.io.parquet.contents import Contents
+from acid.io.parquet.remote_contents import RemoteContents
 
 _CHANGED = "the catalog changed while the query ran"
 _REMEMBERED_FILES = 100_000

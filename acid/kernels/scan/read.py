@@ -16,11 +16,11 @@ from acid.columns import OWN, ROW_ID, SKY_ORDER, HealpixColumn
 from acid.errors import ExecutionError
 from acid.io.filesystems import locations, storage
 from acid.io.parquet.coalescing import Form
-from acid.io.parquet.contents import Opening
 from acid.io.parquet.faults import Naming
 from acid.io.parquet.leaf import LeafFile
 from acid.io.parquet.pages import selective
 from acid.io.parquet.pin import Pin
+from acid.io.parquet.remote_contents import Opening
 from acid.io.parquet.row_group import RowGroup
 from acid.io.parquet.steps import together
 from acid.kernels.expr.evaluate import evaluate, keep
@@ -48,6 +48,7 @@ class Leaf(NamedTuple):
     tile: int = -1  # its number in the catalog, which numbers its rows; a margin's rows get negative ones
     slicing: str = ""  # a name that the tasks of one scan share, if each reads a slice of this pixel
     own: Expr = _NOT_OWN  # which of its rows belong to the partition, for the column OWN
+    readers: int = 1  # the times that the query opens it, if it is remote
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Reading:
     limit: int | None = None
     pin: Pin | None = None
     top: Top | None = None
-    # Readings with the same name share what they fetch of a remote file, within one process.
+    # Readings with the same name share what they fetch of a remote file.
     query: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False, repr=False)
 
     def opening(self, is_selective: bool, files: int) -> Opening:
@@ -162,7 +163,7 @@ def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
 def _files(spec: Reading, leaf: Leaf, opening: Opening) -> Iterator[LeafFile]:
     with Naming(spec.root, leaf.path):
         paths = storage.files_of(spec.root, leaf.path)
-    first_id = leaf.tile << TILE_ID_BITS
+    first_id, opening = leaf.tile << TILE_ID_BITS, opening._replace(readers=leaf.readers)
     for path in paths:
         yield (file := LeafFile(spec.root, path, first_id, opening, spec.pin))
         first_id += file.metadata.num_rows

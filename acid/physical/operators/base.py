@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from acid.catalog.hats.file_statistics import Sample
 from acid.kernels.shuffle.exchange import Capacity
+from acid.physical.partitioning.readers import Readers
 from acid.physical.partitioning.sky import SkyPartitioning, cut_sky
 from acid.physical.stage import Resources, Stage
 from acid.physical.statistics import estimates
@@ -48,7 +49,7 @@ class Planning(Protocol):
 
     resources: Resources
     runner: Runner | None  # None when the plan is only to be explained
-    query: str  # a name under which its tasks share what they fetch
+    readers: Readers
     began_ns: int  # files that change after this time fail the query
     scans: list[Any]  # of HATS catalogs, as they are lowered
 

@@ -43,7 +43,7 @@ class HatsScan(ScanOperator):
             self.row_bytes,
             request.sky,
             self.resources,
-            self.planning.query,
+            self.planning.readers,
             self.planning.began_ns,
             self.deferred,
             self.top,

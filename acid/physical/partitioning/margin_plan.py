@@ -38,7 +38,11 @@ class Assignment:
         return self.codes[start:stop] % self._base
 
     def tiles(self) -> Ints:
-        return distinct(self.codes % self._base)
+        return distinct(self.with_repeats())
+
+    def with_repeats(self) -> Ints:
+        """Return each tile once for each partition that has it."""
+        return self.codes % self._base
 
     def touching(self, tiles: Ranges, sky: Ranges) -> "Assignment":
         kept = distinct(ranges.overlaps(tiles[self.codes % self._base], sky)[0])

@@ -18,6 +18,7 @@ from acid.kernels.scan import attach, margin_rows, read
 from acid.kernels.scan.narrowing import Top
 from acid.physical.partitioning.coverage import always_passes, is_rounded, tests_a_region
 from acid.physical.partitioning.margin_plan import Assignment, MarginPlan, plan_margins, stays_inside
+from acid.physical.partitioning.readers import Readers
 from acid.physical.partitioning.sky import SkyPartitioning
 from acid.physical.stage import Each, Gather, Resources, Stage
 from acid.physical.statistics.costs import tiles_under
@@ -50,7 +51,7 @@ class TileReads:
         row_bytes: float,
         partitioning: SkyPartitioning,
         resources: Resources,
-        query: str,
+        readers: Readers,
         began_ns: int,
         deferred: tuple[str, ...] = (),
         top: Top | None = None,
@@ -60,7 +61,7 @@ class TileReads:
         self._sky, self._row_bytes, self._token = sky, row_bytes, uuid.uuid4().hex
         if partitioning.margin_radius is None:
             partitioning = replace(partitioning, sky=ranges.intersection(partitioning.sky, sky))
-        self.partitioning, self._began_ns = partitioning, began_ns
+        self.partitioning, self._began_ns, self._readers = partitioning, began_ns, readers
         self.own = Assignment.of(*partitioning.pieces, self.source.sky).touching(self.source.sky, sky)
         self._tests_a_region = any(map(tests_a_region, scan.terms))
         columns = (*scan.columns, *[OWN] * partitioning.flags_own)
@@ -69,7 +70,7 @@ class TileReads:
         root, index = self.source.tiles.root, self.index(MAX_ORDER)
         pin = Pin(began_ns, self.source.tiles.marker)
         self.reading = read.Reading(
-            root, columns, self._fields, self.source.healpix, index, scan.limit, pin, top, query
+            root, columns, self._fields, self.source.healpix, index, scan.limit, pin, top, readers.query
         )
         self._deferred, self._last_around = deferred, (-1, ranges.NOWHERE)
         self.margin_plan = None
@@ -77,6 +78,20 @@ class TileReads:
             self.margin_plan = plan_margins(
                 self.source, partitioning, self.own, sky, {*names, *deferred} - DERIVED_COLUMNS.keys()
             )
+        self._count_readers(each_partition=False)
+
+    def _count_readers(self, *, each_partition: bool) -> None:
+        """The edges of the neighbouring files are read once, and their deferred columns by `each_partition`."""
+        self._readers.add(self.source.tiles, self.own.with_repeats())
+        if plan := self.margin_plan:
+            self._readers.add(
+                self.source.tiles, plan.neighbours.with_repeats() if each_partition else plan.neighbours.tiles()
+            )
+            if plan.margin:
+                self._readers.add(plan.margin.tiles, plan.cached.with_repeats())
+
+    def _leaf(self, tile: int, terms: tuple[Expr, ...] = ()) -> read.Leaf:
+        return read.Leaf(self.source.tiles.path(tile), terms, tile, readers=self._readers.of(self.source.tiles, tile))
 
     def files(self) -> Iterator[tuple[Tiles, Ints]]:
         """Yield the tiles that are read, of the catalog and of its margin cache."""
@@ -118,6 +133,7 @@ class TileReads:
         """Return a stage that adds the deferred columns to rows that are still in the partitions that read them."""
         assert rows.partitions == self.partitioning.partitions
         plan, tiles = self.margin_plan, self.source.tiles
+        self._count_readers(each_partition=True)
         fields = {name: self.scan.stored_field(name) for name in self._deferred}
         reading = replace(self.reading, columns=self._deferred, fields=fields)
         margin_root = plan.margin.tiles.root if plan and plan.margin else tiles.root
@@ -126,7 +142,7 @@ class TileReads:
             numbers = [self.own[partition]]
             if plan:
                 numbers += [plan.neighbours[partition], self._unread_surroundings(partition).numbers]
-            return [read.Leaf(tiles.path(tile), tile=tile) for tile in distinct(np.concatenate(numbers)).tolist()]
+            return list(map(self._leaf, distinct(np.concatenate(numbers)).tolist()))
 
         spec = attach.Attaching(reading, margin_root, row_id, stored, columns)
         return rows.then(f"fetch_{self.source.name}", attach.attach, spec, Each(leaves), Each(self._margin_leaves))
@@ -152,8 +168,9 @@ class TileReads:
         leaves = []
         for tile in self.own[partition].tolist():
             clip = self._clip(tile, partition)
-            slicing = self._token if (clip or self.scan.terms) and tile in self._giants else ""
-            leaf = read.Leaf(self.source.tiles.path(tile), (*clip, *self._terms(tile)), tile, slicing)
+            leaf = self._leaf(tile, (*clip, *self._terms(tile)))
+            if (clip or self.scan.terms) and tile in self._giants:
+                leaf = leaf._replace(slicing=self._token)
             if self.partitioning.flags_own:
                 leaf = leaf._replace(own=functions.all_of(self._share(tile, partition) or [literal(True)]))
             leaves.append(leaf)
@@ -256,10 +273,8 @@ class TileReads:
 
         def edge_leaves(task: int) -> list[read.Leaf]:
             return [
-                read.Leaf(
-                    source.tiles.path(tile),
-                    (functions.on_border(index, source.tiles.pixel(tile)[0], cell_order), *self._terms(tile)),
-                    tile,
+                self._leaf(
+                    tile, (functions.on_border(index, source.tiles.pixel(tile)[0], cell_order), *self._terms(tile))
                 )
                 for tile in tiles[task * per_task : (task + 1) * per_task].tolist()
             ]
@@ -308,7 +323,10 @@ class TileReads:
         if not (self.margin_plan and self.margin_plan.margin):
             return []
         tiles, chosen = self.margin_plan.margin.tiles, self._outward(self.margin_plan, partition)
-        return [read.Leaf(tiles.path(tile), tile=tile - len(tiles.sky)) for tile in chosen.tolist()]
+        return [
+            read.Leaf(tiles.path(tile), tile=tile - len(tiles.sky), readers=self._readers.of(tiles, tile))
+            for tile in chosen.tolist()
+        ]
 
     def _unread_surroundings(self, partition: int) -> margin_rows.Surroundings:
         sky, tiles, stored = self._sky_around(partition), self.source.tiles, self.source.healpix

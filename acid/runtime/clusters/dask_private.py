@@ -1,7 +1,10 @@
 """Every use of a private name of Dask's. Check each one before raising the cap on Dask in pyproject.toml."""
 
+import asyncio
 import os
+import pickle
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,6 +13,7 @@ from distributed.comm import inproc
 
 from acid import forks
 
+_CONNECT_SECONDS = 3
 _inherited: list[object] = []
 
 
@@ -42,3 +46,11 @@ def is_in_pool() -> bool:
 def is_cancelled(worker: Any, key: Any) -> bool:
     """Return whether a task that was started is no longer wanted, or is over."""
     return getattr(worker.state.tasks.get(key), "state", None) not in ("executing", "long-running", "resumed")
+
+
+async def run_on_peer(worker: Any, address: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function on another worker, as `Client.run` does but not by way of the scheduler. None if it raises."""
+    # Dask would try a worker that has gone for half a minute.
+    worker.rpc.reuse(address, await asyncio.wait_for(worker.rpc.connect(address), _CONNECT_SECONDS))
+    reply = await worker.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(args))
+    return reply.get("result")

@@ -11,14 +11,14 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from distributed import Reschedule, Worker, get_worker, rejoin, secede
 
 from acid.io.filesystems import traffic
 from acid.physical.stage import WAITING_SHARE
-from acid.runtime.clusters import dask_private
+from acid.runtime.clusters import dask_private, holders
 from acid.tuning import tuning
 
 T = TypeVar("T")
@@ -63,10 +63,14 @@ def watching() -> Iterator[None]:
 
 class _Reads(traffic.Listener):
     def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.local_directory)
         self._worker, self._key, self._thread = worker, worker.get_current_task(), threading.get_ident()
         self._asked = 0
         # Only the task's own thread can leave the pool or go back, so the threads that read for it ask it to.
         self._errands: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def relay(self, key: tuple[str, str], serve: Any) -> Any:
+        return holders.relay(self._worker, key, serve)
 
     def received(self, size: int) -> None:
         _received[self._key[0] if isinstance(self._key, tuple) else self._key] += size

@@ -37,7 +37,7 @@ class Part(NamedTuple):
     """Some bytes of a file."""
 
     start: int
-    data: bytes
+    data: bytes  # or a view of a mapped file, once a RangeFile has spilled it
     version: Version
 
     @property

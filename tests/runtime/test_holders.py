@@ -1,0 +1,108 @@
+"""No query fetches a byte twice, whichever processes its tasks run in, and however little memory they have."""
+
+import socket
+
+import astropy.units as u
+import numpy as np
+import pytest
+
+import acid
+from acid.io.parquet import remote_contents
+from acid.io.parquet.cache import Cache
+from acid.io.parquet.remote_contents import RemoteContents
+from acid.runtime.clusters import holders
+from tests import clusters, skies
+from tests.servers import http_server, isolated  # noqa: F401
+
+ROWS = 36_000
+RADIUS = 5 * u.arcmin
+
+
+def shifted(stars):
+    return stars.select("id, ra, dec, a").with_position(ra="ra", dec="-dec")
+
+
+QUERIES = {
+    "match with no margin": lambda stars, ir: ir.crossmatch(stars, radius=RADIUS).select("id, id_stars, a"),
+    "self-match": lambda stars, ir: stars.crossmatch(stars, radius=RADIUS).select("id, b"),
+    "late fetch": lambda stars, ir: ir.where("id % 50 = 0").crossmatch(stars, radius=RADIUS),
+    "outer match": lambda stars, ir: ir.crossmatch(stars, radius=RADIUS, how="outer").select("id, id_stars"),
+    "exchange by sky": lambda stars, ir: shifted(stars).crossmatch(ir, radius=RADIUS).select("id, id_ir"),
+    "join": lambda stars, ir: stars.join(ir, on=("id", "star")).select("id, a, id_ir"),
+    "window": lambda stars, ir: stars.select("id, MAX(a) OVER (PARTITION BY id % 100) AS most"),
+    "sort": lambda stars, ir: stars.sort("a"),
+    "top-K": lambda stars, ir: stars.sort("a").limit(40),
+    "union": lambda stars, ir: acid.concat([stars.where("a < 0.1"), stars.where("b < 0.1")]),
+    "friends": lambda stars, ir: stars.select("id, ra, dec").friends_of_friends(radius=RADIUS),
+}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("site"), np.random.default_rng(2)
+    ra, dec = skies.whole_sky(rng, ROWS)
+    stars = skies.points(ra, dec, **{name: rng.random(ROWS) for name in "abcdefghijkl"})
+    ir = skies.points(*skies.scattered(rng, ra, dec, 100), star=rng.permutation(ROWS))
+    for name, table in (("stars", stars), ("ir", ir)):
+        skies.write_catalog(root / name, table, order=0, use_dictionary=False, write_page_index=True)
+    return root
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with acid.Connection([], workers=2, threads=1, progress=False) as connection:
+        yield connection
+
+
+def fetched_again(db, site, query):
+    """Check the query's rows against those of the local files, and count the bytes that the server sent again."""
+    with http_server(site) as server:
+        skies.shrink(db, 1 << 18)
+        local, remote = (
+            QUERIES[query](db.open(f"{root}/stars", alias="stars"), db.open(f"{root}/ir", alias="ir"))
+            for root in (site, server.url)
+        )
+        server.spans.clear()
+        order = [(name, "ascending") for name in local.columns]
+        assert remote.to_arrow().sort_by(order).equals(local.to_arrow().sort_by(order))
+        return server.repeated_bytes()
+
+
+def held():
+    return len(remote_contents._kept.values()) + len(remote_contents._recent.values())
+
+
+@pytest.mark.parametrize("query", ["match with no margin", "late fetch", "outer match", "top-K", "union"])
+def test_worker_processes_fetch_through_the_holder(processes, site, query):
+    assert not fetched_again(processes, site, query)
+    client = processes.session.engine._embedded.client
+    clusters.until(lambda: not any(client.run(held).values()))
+
+
+@pytest.mark.parametrize("query", QUERIES)
+def test_bytes_that_do_not_fit_in_memory_are_spilled(db, site, monkeypatch, query):
+    spilled = []
+    monkeypatch.setattr(remote_contents, "_recent", Cache(1000, evicted=lambda old: spilled.append(old.spill())))
+    assert not fetched_again(db, site, query)
+    assert any(spilled)
+    assert not held()
+
+
+def test_with_no_room_on_disk_the_server_is_asked_again(db, site, monkeypatch):
+    monkeypatch.setattr(remote_contents, "_recent", Cache(1000, evicted=RemoteContents.spill))
+    monkeypatch.setattr(remote_contents, "_DISK_SHARE", 0)
+    assert fetched_again(db, site, "match with no margin")
+
+
+def test_a_worker_that_has_gone_leaves_the_task_to_ask_the_server(processes, site):
+    def remember(address, dask_worker):
+        holders._workers.get = lambda query, known={dask_worker.address: True, address: True}: known
+
+    client = processes.session.engine._embedded.client
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client.run(remember, f"tls://127.0.0.1:{silent.getsockname()[1]}")
+        try:
+            assert fetched_again(processes, site, "match with no margin")
+            assert any(client.run(lambda: False in holders._workers.get("").values()).values())
+        finally:
+            client.run(lambda: delattr(holders._workers, "get"))
