@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ import pyarrow.parquet as pq
 import pytest
 from astropy.table import Table
 from distributed import LocalCluster
+from tqdm import tqdm
 
 import acid
 from acid.cli import arguments, commands
 from acid.cli.main import main
 from acid.io.formats import export
+from acid.runtime import progress
 from tests.saved import assert_index_is_exact, checked_rows
 from tests.skies import brute_force, distances, points, scattered, write_catalog
 
@@ -271,3 +274,19 @@ def test_import_appends_and_indexes_are_built(run, tmp_path):
     assert checked_rows(out).select(STARS.column_names).sort_by("id") == STARS[:30]
     for column in ("id", "night"):
         assert_index_is_exact(out, column)
+
+
+@pytest.mark.parametrize("surface", ["save", "import"])
+def test_an_import_shows_its_reading_and_then_its_writing(db, run, capsys, tmp_path, monkeypatch, surface):
+    for name in ("QUIET_SECONDS", "_LOOK_SECONDS"):
+        monkeypatch.setattr(progress, name, 0)
+    monkeypatch.setattr("tqdm.auto.tqdm", partial(tqdm, mininterval=0))  # so that every update is drawn
+    for tile in range(2):
+        pq.write_table(STARS[tile::2], tmp_path / f"{tile}.parquet")
+    files, out = str(tmp_path / "*.parquet"), str(tmp_path / "out")
+    if surface == "save":
+        db.open(files, ra="ra", dec="dec").save(out, progress=True)
+        shown = capsys.readouterr().err
+    else:
+        shown = run("import", files, "--ra", "ra", "--dec", "dec", "--output", out, "--progress").err
+    assert re.search(rf"%\|.* left, 0 rows.*%\|.* left, {COUNT:,} rows written", shown, re.DOTALL)
