@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from acid.io.parquet.contents import Bytes
 from acid.io.parquet.faults import MISCOUNTED
 from acid.io.parquet.footers import Footer, Layout, new_reader, span_of
+from acid.io.parquet.pages.editing import list_header, signed
 from acid.io.parquet.steps import Span
 
 # The numbers that parquet.thrift gives them. pyarrow's name for LZ4 does not tell its two framings apart.
@@ -27,7 +28,7 @@ _NEXT_I32, _NEXT_I64, _I64_AFTER_NEXT, _NEXT_LIST, _NEXT_STRUCT, _STOP = (
     b"\x1c",
     b"\0",
 )
-_NO_I32S, _NO_STRINGS, _STRUCTS = b"\x05", b"\x08", b"\xfc"
+_NO_I32S, _NO_STRINGS = b"\x05", b"\x08"
 _ROW_GROUPS = b"\x09\x08"  # a list, with its field's number spelled out
 _CHUNK = _I64_AFTER_NEXT + b"\0"  # file_offset, which is all that a ColumnChunk must have
 _MAGIC = b"PAR1"
@@ -66,7 +67,7 @@ def chunks_of(footer: Footer, leaves: tuple[int, ...]) -> Chunks | None:
 
 
 def _describe(group: pq.RowGroupMetaData, leaves: set[int]) -> Chunks | None:
-    chunks = Chunks([], [], [_NEXT_LIST + _STRUCTS + _varint(group.num_columns)])
+    chunks = Chunks([], [], [_NEXT_LIST + list_header(group.num_columns)])
     spans, sizes, entries = chunks
     for leaf in range(group.num_columns):
         if leaf not in leaves:
@@ -78,13 +79,13 @@ def _describe(group: pq.RowGroupMetaData, leaves: set[int]) -> Chunks | None:
             return None
         spans.append((spans.pop()[0] if spans and spans[-1][1] == start else start, stop))
         sizes.append(stop - start)
-        size = _NEXT_I64 + _signed(stop - start)
-        kind = _NEXT_I32 + _signed(_TYPES.index(chunk.physical_type))
+        size = _NEXT_I64 + signed(stop - start)
+        kind = _NEXT_I32 + signed(_TYPES.index(chunk.physical_type))
         unused = _NEXT_LIST + _NO_I32S + _NEXT_LIST + _NO_STRINGS  # the encodings and the path
-        stored = _NEXT_I32 + _signed(codec) + _NEXT_I64 + _signed(chunk.num_values) + size + size
+        stored = _NEXT_I32 + signed(codec) + _NEXT_I64 + signed(chunk.num_values) + size + size
         entries[-1] += _CHUNK + _NEXT_STRUCT + kind + unused + stored + _I64_AFTER_NEXT
         entries.append(_STOP + _STOP)
-    entries[-1] += _NEXT_I64 + _signed(sum(sizes)) + _NEXT_I64 + _signed(group.num_rows) + _STOP
+    entries[-1] += _NEXT_I64 + signed(sum(sizes)) + _NEXT_I64 + signed(group.num_rows) + _STOP
     return chunks
 
 
@@ -104,24 +105,11 @@ def _footer(files: Sequence[Encoded]) -> bytes:
     """Return the first file's footer with a row group for each file. Thrift keeps the last value of a field."""
     files[0].metadata.write_metadata_file(sink := pa.BufferOutputStream())
     own = sink.getvalue().to_pybytes()[len(_MAGIC) : -len(_STOP) - 4 - len(_MAGIC)]
-    parts, offset = [own, _ROW_GROUPS, _STRUCTS, _varint(len(files))], 0
+    parts, offset = [own, _ROW_GROUPS, list_header(len(files))], 0
     for file in files:
         for entry, size in zip(file.chunks.entries, file.chunks.sizes, strict=False):
-            parts += entry, _signed(offset)
+            parts += entry, signed(offset)
             offset += size
         parts.append(file.chunks.entries[-1])
     footer = b"".join([*parts, _STOP])
     return footer + len(footer).to_bytes(4, "little") + _MAGIC
-
-
-def _signed(number: int) -> bytes:
-    return _varint(2 * number)
-
-
-def _varint(number: int) -> bytes:
-    digits = bytearray()
-    while number > 127:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)

@@ -24,7 +24,7 @@ def with_values(struct: bytes, wanted: Ints, values: Ints) -> bytes:
     changes = (earlier != values) & (earlier != ABSENT)
     pieces, at = [], 0
     for place, value in sorted(zip(places[changes].tolist(), values[changes].tolist(), strict=True)):
-        pieces += [struct[at:place], _varint(value << 1 ^ value >> 63)]
+        pieces += [struct[at:place], signed(value)]
         at = place + 1
         while struct[at - 1] >= 128:
             at += 1
@@ -37,15 +37,20 @@ def split_at_list(struct: bytes, field: int, count: int) -> tuple[bytes, list[by
     starts = values_in(struct, wanted, count)[:, 0].tolist()
     end = thrift.read_struct(_array(struct), starts[-1], wanted[:0], np.zeros((0, 0), np.int64))
     items = [struct[start:stop] for start, stop in zip(starts, [*starts[1:], end], strict=True)]
-    return struct[: starts[0] - len(_list_header(count))], items, struct[end:]
+    return struct[: starts[0] - len(list_header(count))], items, struct[end:]
 
 
 def list_of(structs: Sequence[bytes]) -> bytes:
-    return b"".join([_list_header(len(structs)), *structs])
+    return b"".join([list_header(len(structs)), *structs])
 
 
-def _list_header(count: int) -> bytes:
+def list_header(count: int) -> bytes:
+    """Return the bytes that open a list of so many structs."""
     return bytes([min(count, _SHORT_LIST) << 4 | STRUCT]) + (_varint(count) if count >= _SHORT_LIST else b"")
+
+
+def signed(number: int) -> bytes:
+    return _varint(number << 1 ^ number >> 63)
 
 
 def _varint(number: int) -> bytes:
