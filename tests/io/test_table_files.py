@@ -114,6 +114,71 @@ def test_a_vizier_download_gives_one_of_its_tables(source, gap, end):
         source(text, table="x")
 
 
+@pytest.mark.parametrize("closing", ["", "--- --------- ----------- -----\n"])
+def test_a_vizier_download_as_plain_text(source, closing):
+    text = """#RESOURCE=yCat_1
+#Table\tX_1_stars:
+#---Details of Columns:
+    Name              (a3)   Name (1) [ucd=meta.id]
+    RAJ2000 ("h:m:s") (A9)   Right ascension [ucd=pos.eq.ra]
+    DEJ2000 (deg)     (F6.2) Declination [ucd=pos.eq.dec]
+    logg ([cm/s2])    (F5.2) ? Gravity
+--- --------- ----------- -----
+Na  RAJ2000   DEJ2000     logg
+me  ("h:m:s") (deg)       ([cm/
+--- --------- ----------- -----
+M 2 01 30 36       -00.51     4
+#12 13 00 00       +20.25
+"""
+    found = source(text + closing + "#END#\n", ra="RAJ2000", dec="DEJ2000")
+    np.testing.assert_allclose(places(found), [[22.65, -0.51], [195, 20.25]])
+    assert found.table.select(["Name", "logg"]).to_pydict() == {"Name": ["M 2", "#12"], "logg": [4.0, None]}
+    assert found.table.field("logg").metadata == {b"unit": b"dex(cm / s2)", b"description": b"? Gravity"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"), [("#Table\tX:\n", "found no rows"), ("#INFO\tError=No X\t\n", "failed: No X")]
+)
+def test_a_vizier_download_with_no_table_says_why(source, ending, why):
+    with pytest.raises(RegistryError, match=why):
+        source(f"#\n#   VizieR Astronomical Server\n\n{ending}")
+
+
+@pytest.mark.parametrize("ending", [f"{RULE}\n", f"{'=' * 80}\n(End)  The editor\n"])
+def test_a_rule_may_close_the_rows_of_a_machine_readable_table(source, ending):
+    assert source(DESCRIPTION + FIXED + ending).table["V"].to_pylist() == [12.25, None]
+    assert source(DESCRIPTION).rows == source(f"{DESCRIPTION}Note (1): A note.\n{ending}").rows == 0
+
+
+def test_a_repeated_format_gives_several_columns(source):
+    table = source(DESCRIPTION.replace("F6.2 ", "2F3.1") + FIXED[:25] + "1.52.5\n").table
+    assert table.select(["V", "V_1"]).to_pylist() == [{"V": 1.5, "V_1": 2.5}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# name V plx\n# - mag mas\nVega 0.5 130\n",
+        "# Made by me\n# name V plx\n# - (mag) (mas)\n# 1 2 3\nVega 0.5 130\n",
+        "name V plx\n# - [mag] [mas]\nVega 0.5 130\n",
+    ],
+)
+def test_comments_as_wide_as_the_header_are_not_taken_for_it(source, text):
+    table = source(text).table
+    assert table.to_pylist() == [{"name": "Vega", "V": 0.5, "plx": 130}]
+    assert table.field("plx").metadata == {b"unit": b"mas"}
+
+
+def test_bands_are_not_taken_for_units(source):
+    assert source("# 2MASS colours\n# J K\n1.5 2.5\n").table.column_names == ["J", "K"]
+
+
+def test_a_table_drawn_in_a_box(source):
+    border = "+------+-----+\n"
+    text = f"{border}| name | V   |\n{border}| M 31 | 3.5 |\n| Vega |     |\n{border}"
+    assert source(text).table.to_pydict() == {"name": ["M 31", "Vega"], "V": [3.5, None]}
+
+
 @pytest.mark.parametrize(
     ("ra", "dec"), [("RAh", "DEd"), ("RA", "DE"), (["RAh", "RAm", "RAs"], ["DE-", "DEd", "DEm", "DEs"])]
 )

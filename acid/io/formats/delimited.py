@@ -1,7 +1,7 @@
 """CSV, TSV and columns of text, as people and spreadsheets save them."""
 
 import re
-from collections.abc import Collection, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 from functools import reduce
 
@@ -110,6 +110,7 @@ def _below_heading(rows: Rows, request: Request, found: Layout, text: str) -> Ro
     """Drop the line of units and the rule of dashes that may follow the names."""
     assert rows.lines is not None
     schema, skipped = rows.table.schema, 0
+    schema = _with_units(schema, found.units) if len(found.units) == len(schema) else schema
     top = [[cell or "" for cell in row.values()] for row in rows.table.slice(0, 2).to_pylist()]
     for row in top:
         coordinates = [cell for name, cell in zip(schema.names, row, strict=True) if request.is_coordinate(name)]
@@ -118,9 +119,7 @@ def _below_heading(rows: Rows, request: Request, found: Layout, text: str) -> Ro
         is_ruled_off = row is not top[-1] and len(row) > 1 and layout.is_rule(top[-1]) and not layout.is_rule(row)
         is_dashes = all(map(_RULE.fullmatch, row)) and any(row) and row != ["-"]
         if (angles >= 2 or is_ruled_off or _are_units(row, top[-1])) and not any(map(cells.looks_numeric, row)):
-            schema = pa.schema(
-                described(field.name, field.type, cell.strip('"()[]')) for field, cell in zip(schema, row, strict=True)
-            )
+            schema = _with_units(schema, row)
         elif not is_dashes or (not found.quoted_nulls and '"' in _line(text, rows.lines[skipped])):  # quoted values
             break
         skipped += 1
@@ -129,6 +128,10 @@ def _below_heading(rows: Rows, request: Request, found: Layout, text: str) -> Ro
         columns = list(map(cells.cleaned, columns))
     table = pa.Table.from_arrays(columns, schema=schema)
     return replace(rows, table=table, lines=rows.lines[skipped:])
+
+
+def _with_units(schema: pa.Schema, units: Sequence[str]) -> pa.Schema:
+    return pa.schema(described(at.name, at.type, unit.strip('"()[]')) for at, unit in zip(schema, units, strict=True))
 
 
 def _line(text: str, number: int) -> str:

@@ -8,6 +8,7 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from acid.io.formats.astronomical import described, quietly, table_of
 from acid.io.formats.layout import Layout
 from acid.io.formats.request import Request
 from acid.io.formats.rows import Rows
+from acid.wording import unused_name
 
 _COMMENTS = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?(?:\r\n?|\n|\Z))*+")
 _ECSV_TYPES = {
@@ -28,6 +30,7 @@ _ECSV_TYPES = {
     for name in "string bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
 }
 _CDS_RULE = r"^(-{6,}|={7,})\s*$"
+_CDS_PROSE = re.compile(r"\s*(?:Note\b|\d+(?:\s*-\s*\d+)? +\d*[AIFE]\d)")  # the notes, or the columns
 _CDS_FILES = re.compile(r"(?im)^\s*Byte-by-byte Description of file:(.*)$")
 # astropy reads these as text, so that their cells get types by the same rules as those of a CSV.
 _UNTYPED = re.compile(r"html|latex|aastex|rst|fixed_width.*")
@@ -95,10 +98,20 @@ def read_cds(text: str, request: Request, description: str | None = None) -> Row
     """The rows follow the last rule of the file, unless their `description` comes from a ReadMe."""
     lines, start = splitting.lines_of(text), 0
     if description is None:
-        start = int(np.flatnonzero(mask(pc.match_substring_regex(lines, _CDS_RULE))).max(initial=-1)) + 1
+        start, stop = _last_block(lines)
+        lines = lines[:stop]
         if len(_CDS_FILES.findall(description := "\n".join(lines[:start].to_pylist()))) != 1:
             raise ValueError("it needs one byte-by-byte description, in the file or in a ReadMe beside it")
     return _fixed_width("Cds", description.split("\n"), lines, np.arange(len(lines)) >= start, request)[0]
+
+
+def _last_block(lines: pa.Array) -> tuple[int, int]:
+    """Return where the rows start and stop. A rule may close them, unless it closes the heading of an empty table."""
+    *_, before, last = [-1, -1, *np.flatnonzero(mask(pc.match_substring_regex(lines, _CDS_RULE))).tolist()]
+    if not all(re.fullmatch(r"\s*|\(End\).*", line.as_py()) for line in lines[last + 1 :]):
+        return last + 1, len(lines)
+    has_rows = not _CDS_PROSE.match("\n".join(lines[before + 1 : last][:3].to_pylist()))
+    return (before + 1, last) if has_rows else (last + 1, last + 1)
 
 
 def cds_description(readme: str, file: str) -> str | None:
@@ -149,19 +162,26 @@ def _fixed_width(kind: str, header: list[str], lines: Any, is_row: Any, request:
         reader = ascii.get_reader(getattr(ascii, kind), fill_values=[])  # it adds the header's to this list
         head = reader.read(header)
     is_row = is_row & mask(pc.not_equal(pc.ascii_ltrim_whitespace(lines), ""))
-    declared = reader.header.cols
-    columns = splitting.fixed_width(lines.filter(is_row), [(at.start, at.end) for at in declared])
     types = {core.IntType: pa.int64(), core.FloatType: pa.float64()}
-    fields, nulls = [], {}
-    for at, column in zip(declared, head.itercols(), strict=True):
-        dtype = types.get(at.type, pa.string())
-        fields.append(described(column.name, dtype, column.unit, description=column.description))
-        nulls[column.name] = list(getattr(at, "fill_values", ()))
-    rows = _typed(
-        Rows(pa.table(columns, names=head.colnames), request.origin, np.flatnonzero(is_row) + 1), fields, nulls
-    )
-    undeclared = [name for name, at in zip(head.colnames, declared, strict=True) if not hasattr(at, "raw_type")]
+    fields, spans, nulls, undeclared = [], [], {}, []
+    for at, column in zip(reader.header.cols, head.itercols(), strict=True):
+        for place, span in enumerate(_spans(at)):
+            name = unused_name(f"{column.name}_{place}", head.colnames) if place else column.name
+            fields.append(described(name, types.get(at.type, pa.string()), column.unit, description=column.description))
+            spans.append(span)
+            nulls[name] = list(getattr(at, "fill_values", ()))
+            undeclared += [] if hasattr(at, "raw_type") else [name]
+    text = pa.table(splitting.fixed_width(lines.filter(is_row), spans), names=list(nulls))
+    rows = _typed(Rows(text, request.origin, np.flatnonzero(is_row) + 1), fields, nulls)
     return replace(rows, table=cells.with_types(rows, undeclared)), head
+
+
+def _spans(column: Any) -> list[tuple[int, int]]:
+    """CDS's format 3F4.1 is three numbers side by side, which astropy would take for one."""
+    repeated = re.match(r"(\d+)[IFE](\d+)", getattr(column, "raw_type", ""))
+    if not repeated or int(repeated[1]) * int(repeated[2]) != column.end - column.start:
+        return [(column.start, column.end)]
+    return list(pairwise(range(column.start, column.end + 1, int(repeated[2]))))
 
 
 def _typed(rows: Rows, fields: list[pa.Field], nulls: Mapping[str, Sequence[str]]) -> Rows:

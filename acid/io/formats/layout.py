@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from acid.io.formats import cells
+from acid.io.formats.astronomical import is_unit
 
 SEPARATORS = "\t;,| "  # where two fit equally, the first is taken: the commas of 1,5;2,5 are decimal
 LINES_SEEN = 100
@@ -23,6 +24,9 @@ _USUAL_NAME = re.compile(
     r"(?i)[a-z]+_\w+|(?:star|galaxy|object|source|target|designation|identifier|filter|band|field|label|note|comment)s?"
     r"|.*(?:type|class|kind)"
 )
+_COORDINATE = re.compile(r"(?i)_?ra(?![a-z]{2})")
+_PROSE = re.compile(r"^(?!Name )[A-Z][a-z]*(?: [a-z]{2,})+\.?$| (?:the|of|on|by|for|from|with) ")
+_BORDER = re.compile(r"\+[-=][-=+]*\+")  # of a table that is drawn in a box, as TOPCAT's text is
 _LINE_END = re.compile(r"\r\n?|\n")
 _SINGLY_QUOTED = re.compile(r"(?<![^,\t;| ])'[^'=+\-@][^']*'(?![^,\t;| ])")
 
@@ -35,6 +39,7 @@ class Layout(NamedTuple):
     quote: str | None = '"'
     quoted_nulls: bool = False  # "" is null, and not empty text, for the file has no other way to write a null
     is_doubtful: bool = False  # the names could as well be the first row
+    units: Sequence[str] = ()  # from a comment right below the names
 
 
 class _Line(NamedTuple):
@@ -82,7 +87,7 @@ def _first_lines(text: str) -> Iterator[_Line]:
     for found in _LINE.finditer(text):
         line, first = found[0].strip(" \r\n"), number
         number += len(_LINE_END.findall(found[0]))
-        if line.strip(SEPARATORS + '#"'):
+        if line.strip(SEPARATORS + '#"') and not _BORDER.fullmatch(line):
             is_comment = line.startswith("#")
             words = line.lstrip("#").lstrip(" ")
             yield _Line(first, *found.span(), number, _LINE_END.sub(" ", words), is_comment, line == "#" + words)
@@ -105,6 +110,12 @@ def _is_number(cell: str) -> bool:
 
 def _is_name(cell: str) -> bool:
     return not (_is_number(cell) or cells.is_missing(cell))
+
+
+def _are_units(row: list[str]) -> bool:
+    """Single letters alone are likelier to be bands, as J, H and K are, than joules, henries and kelvins."""
+    named = [cell for cell in (cell.strip("()[]") for cell in row) if not cells.is_missing(cell)]
+    return any(len(cell) > 1 for cell in named) and all(map(is_unit, named))
 
 
 def _names_cell(name: str, cell: str) -> bool:
@@ -148,7 +159,7 @@ class _Reading:
         comments = [line for line in full if line.number < first.number and len(self._cells[line]) == len(row)]
         comments = [line for line in comments if all(map(_names_cell, self._cells[line][1:], row[1:]))]
         if comments and (any(numeric) or (comments[-1].is_tight and len(row) > 1)):
-            return self._headed(comments[-1])
+            return self._headed(max(reversed(comments), key=self._likeness_to_names))
         # No name stands above a number, so this line is a row too if it has a number, or a gap above one.
         has_numbers = any(numeric) or any(map(_is_number, under[1 : len(row)]))
         if is_rule(under) or any(map(cells.ID_NAME.search, row)):
@@ -158,6 +169,12 @@ class _Reading:
         is_like_a_row = bool(under) and (under[0].islower() or not row[0].islower())
         is_doubtful = is_like_a_row and not any(map(_USUAL_NAME.fullmatch, row))
         return self._headed(first)._replace(is_doubtful=is_doubtful)
+
+    def _likeness_to_names(self, line: _Line) -> tuple[bool, bool]:
+        """A note, a rule, or a line of units or numbers may have as many words as the header."""
+        row = self._cells[line]
+        is_other = _PROSE.search(line.text) or _are_units(row) or not re.search(r"[^\W\d]", line.text)
+        return any(_COORDINATE.match(cell) for cell in row), not is_other
 
     def without_header(self) -> Layout:
         first = next((line for line in self._cells if not line.is_comment), next(iter(self._cells)))
@@ -180,4 +197,6 @@ class _Reading:
         names = self._cells[line]
         if line.is_comment and not names[0]:  # a column of row numbers, headed "#"
             names = ["#", *names[1:]] if len(names) <= self._width else names[1:]
-        return self._layout(names, line.stop, line.next_number)
+        found = self._layout(names, line.stop, line.next_number)
+        below = next((row for at, row in self._cells.items() if at.is_comment and at.start == line.stop), [])
+        return found._replace(units=below) if len(below) == len(names) > 1 and _are_units(below) else found

@@ -10,7 +10,7 @@ from upath import UPath
 from acid.errors import AcidError, RegistryError, ValidationError, suggest
 from acid.io import formats
 from acid.io.filesystems import locations, storage
-from acid.io.formats import columnar, delimited, fits, headed, listings, unpacking, votable, workbooks
+from acid.io.formats import columnar, delimited, fits, headed, listings, unpacking, vizier, votable, workbooks
 from acid.io.formats.request import ReadOptions, Request
 from acid.io.formats.rows import Rows
 
@@ -40,7 +40,7 @@ _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
     "ipac": r"\A\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|[ |-]*[a-zA-Z][a-zA-Z |-]*\n(?:\|.*\n){0,2})?(?!\|)",
     # Going from line to line is several times as quick as a search for ^.
     "cds": r"(?i)\A(?:.*+\n)*?Byte-by-byte Description of file",
-    "vizier": listings.VIZIER,
+    "vizier": vizier.SIGNATURE,
     "simbad": listings.SIMBAD,
     "sextractor": r"\A\s*#[ \xa0]+1\s[A-Z][A-Z\d_]*\b.*\n(?:#[ \xa0]+\d+\s\w.*\n)++(?!#)",
     "daophot": r"\A#(?:K \w+ *=|N .*\n#U )",
@@ -63,6 +63,7 @@ BINARY = {
     "arrow": columnar.read_arrow,
     "hdf5": columnar.read_hdf5,
 }
+_LISTINGS = {"vizier": vizier.read, "simbad": listings.read_simbad, "underlined": listings.read_underlined}
 _WITH_TABLES = ("fits", "votable", "workbook", "hdf5", "vizier", "html")
 
 
@@ -214,7 +215,7 @@ def _read_text(text: str, kind: str, request: Request, description: str | None) 
             return headed.read_cds(text, request, None if "Byte-by-byte" in text[:_HEAD] else description)
         case "sextractor":
             return headed.read_sextractor(text, request)
-        case "vizier" | "simbad" | "underlined":
-            return listings.READERS[kind](re.sub(r"\r\n?", "\n", text) if "\r" in text else text, request)
+        case _ if kind in _LISTINGS:
+            return _LISTINGS[kind](re.sub(r"\r\n?", "\n", text) if "\r" in text else text, request)
         case _:
             return headed.by_astropy(text, request, "" if kind == "ascii" else kind)
