@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,12 +19,30 @@ from numba.core import caching, config
 from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
+_may_compile = ContextVar("may_compile", default=True)
+
+
+class _NotCached(Exception):
+    pass
+
 
 def cached(kernel: Any) -> Any:
     """Give a numba function the cache."""
     if is_jitted(kernel):
         kernel._cache = _Cache(kernel)
     return kernel
+
+
+def is_cached(run_kernels: Callable[[], object]) -> bool:
+    """Call a function, and return whether it got to its end with no kernel to compile. It is stopped at the first."""
+    token = _may_compile.set(False)
+    try:
+        run_kernels()
+    except _NotCached:
+        return False
+    finally:
+        _may_compile.reset(token)
+    return True
 
 
 def _directories() -> list[str]:
@@ -112,6 +131,8 @@ class _Cache(caching.FunctionCache):
                 self._choose_file(directory, sig, target_context.codegen())
                 if (found := self._load_overload(sig, target_context)) is not None:
                     return found
+        if not _may_compile.get():
+            raise _NotCached
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:

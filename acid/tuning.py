@@ -19,6 +19,7 @@ class Tuning:
     mapped_bytes: int = 1 << 20  # a smaller file is quicker to copy from than to lease and map
     narrow_sky_share: float = 0.3  # below this share of a row group's sky, rows are first picked by HEALPix index
     selective_rows: int = 10_000  # a smaller row group is decoded in less time than it takes to find its pages
+    values_before_compiling: int = 20_000_000  # pyarrow decodes these in a tenth of the time that compiling takes
     sparse_share: float = 0.25  # below this share of the rows, decoding single numbers beats decoding their pages
     skipping_share: float = 0.6  # above this share of the pages, copying them costs more than skipping saves
     large_dictionary_bytes: int = 32 << 10  # a larger dictionary page is read only once a page is seen to need it

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 import acid
+from acid.io.parquet.pages.selective import load_kernels
 from acid.physical.partitioning import margin_plan
 
 
@@ -11,6 +12,12 @@ def pytest_configure():
     """A shell starts a background job with Ctrl-C ignored, and the tests of interrupts would then never end."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _page_kernels_are_compiled():
+    """Until they are, small files are read without them."""
+    load_kernels()
 
 
 @pytest.fixture(scope="session")

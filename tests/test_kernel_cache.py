@@ -4,6 +4,11 @@ import sys
 import pytest
 from numba.core import config
 
+from acid.arrays import compiled
+from acid.io.parquet.pages import payoff
+from acid.kernel_cache import is_cached
+from acid.tuning import Tuning, tuned
+
 KERNEL = """
 from acid.arrays import compiled
 import made_up_helper
@@ -73,3 +78,24 @@ def test_kernels_go_with_the_environment_or_else_with_the_user(run, tmp_path, mo
     assert [run(), run()] == [(20, False), (20, True)]
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
     assert run() == (20, is_writable)
+
+
+def test_page_kernels_are_compiled_only_once_much_has_been_read(tmp_path, monkeypatch):
+    def fresh_process():
+        kernel = compiled(_double)
+        monkeypatch.setattr(payoff, "load_kernels", lambda: kernel(1))
+        monkeypatch.setattr(payoff, "_values", 0)
+        monkeypatch.setattr(payoff, "_kernels_are_cached", lambda: is_cached(payoff.load_kernels))
+        return kernel
+
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    with tuned(Tuning(selective_rows=10, values_before_compiling=100)):
+        kernel = fresh_process()
+        assert not payoff.pays_to_find_pages(60) and not kernel.signatures
+        assert payoff.pays_to_find_pages(60) and kernel.signatures
+        fresh_process()
+        assert payoff.pays_to_find_pages(60) and not payoff.pays_to_find_pages(9)
+
+
+def _double(x):
+    return 2 * x

@@ -16,6 +16,7 @@ from acid.io.parquet.footers import new_reader
 from acid.io.parquet.leaf import UNREADABLE, LeafFile
 from acid.io.parquet.pages.index import PageBounds, PageIndex
 from acid.io.parquet.pages.nested import assemble, can_assemble
+from acid.io.parquet.pages.payoff import pays_to_find_pages
 from acid.io.parquet.pages.selective import Numbers, decode_selected, numbers_in
 from acid.io.parquet.pages.skipping import MISPLACED, PageDecoder, Selection, read_pages, select
 from acid.io.parquet.steps import Span, Steps, together
@@ -50,6 +51,10 @@ class RowGroup:
             and chunk.has_dictionary_page
             and chunk.total_uncompressed_size < tuning().dictionary_value_bytes * chunk.num_values
         )
+
+    def finds_pages(self, values: int) -> bool:
+        """Whether to look for the wanted pages of a column with so many values."""
+        return self._is_remote or self.is_long or pays_to_find_pages(values)
 
     def batches(self) -> Ints:
         """Return the first row of each batch, and the row after its last."""
@@ -106,7 +111,7 @@ class RowGroup:
         for field, chosen in zip(fields, selections, strict=True):
             if chosen and is_sparse and (numbers := self._numbers(field, chosen[0])):
                 singly.append((field, chosen[0], numbers))
-            elif chosen and (self._is_remote or self.is_long or _skips_pages(chosen, rows)):
+            elif chosen and (self._is_remote or self.is_long or _leaves_out_many(chosen, rows)):
                 reads.append(self._by_pyarrow(field, chosen, rows))
         found = yield from together([self._singly(singly, rows), *reads])
         return {name: values for columns in found for name, values in columns.items()}
@@ -115,8 +120,9 @@ class RowGroup:
         """Choose the pages of each of a column's leaves, or of none if that cannot be done."""
         leaves = self._file.indices([field])
         chunks = list(map(self._about.column, leaves))
-        is_small = not self._is_remote and max(chunk.num_values for chunk in chunks) < tuning().selective_rows
-        if is_small or (len(leaves) > 1 and not can_assemble(field.type)):
+        if len(leaves) > 1 and not can_assemble(field.type):
+            return []
+        if not self.finds_pages(max(chunk.num_values for chunk in chunks)):
             return []
         try:
             reads = [self._boundaries(leaf, int(rows[-1])) for leaf in leaves]
@@ -218,6 +224,6 @@ class RowGroup:
         yield from reader.iter_batches(rows, [self.number], indices, use_threads=False)
 
 
-def _skips_pages(chosen: Sequence[Selection], rows: Ints) -> bool:
+def _leaves_out_many(chosen: Sequence[Selection], rows: Ints) -> bool:
     """Whether stopping after the last row would still decode many pages for nothing."""
     return bool(min(each.rows for each in chosen) <= tuning().skipping_share * rows[-1])

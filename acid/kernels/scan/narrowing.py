@@ -83,7 +83,7 @@ class Narrowing:
     def _by_column_index(self, group: RowGroup) -> Steps[Ranges]:
         """Return the ranges of rows whose pages can hold a wanted row."""
         everything, lookup = np.array([[0, group.rows]]), partial(self._file.statistics, group.number)
-        if not self._is_remote and group.rows < tuning().selective_rows:
+        if not group.finds_pages(group.rows):
             return everything
         # A share below 1 means that the statistics show no null or negative HEALPix index.
         by_sky = self._healpix.name if self._healpix and self._shares[group.number] < 1 else None

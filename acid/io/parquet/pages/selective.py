@@ -73,7 +73,7 @@ def decode_selected(
 
 @cache
 def load_kernels() -> None:
-    """Run the kernels that find and decode pages on nothing, for a caller that has 40 ms to spare now and not later."""
+    """Run the kernels that find and decode pages on nothing, which loads them in 40 ms or compiles them."""
     data, rows, none = frozen(np.empty(0, np.uint8)), frozen(np.empty(0, np.int64)), np.empty((0, len(OF)), np.int64)
     table_in(data, HEADER, 0)
     choose_pages(np.zeros((1, 2), np.int64), rows)
