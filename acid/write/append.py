@@ -25,7 +25,7 @@ from acid.plan.nodes import Node, Scan
 from acid.plan.relation import Relation
 from acid.plan.verbs.stored import stored, with_coordinates
 from acid.sky import healpix, ranges
-from acid.sky.ranges import MAX_ORDER, NOWHERE
+from acid.sky.ranges import MAX_ORDER, NOWHERE, Ranges
 from acid.wording import listed
 from acid.write import append_tasks, collection, index, stages
 from acid.write.append_tasks import StoredPixel
@@ -72,7 +72,8 @@ class Appended(Contents):
         self.add_side_tables(None if destination.is_default_margin else destination.radius, destination.indexes)
         self.version = [source.digest, [[name, name in self._current_margins] for name in self.margins]]
         self._appended = self._replaced = NOWHERE  # the sky of the new rows, and the stored pixels that they fall in
-        self._in_margins = NOWHERE  # those of the pixels that write no edge for their old rows, unless they are split
+        self._builds_a_margin = bool(self.margins.keys() - self._current_margins.keys())
+        self._touched: dict[tuple[int, ...], StoredPixel] = {}  # by their sky, the pixels that spools may have rows for
 
     def _refusal(self, reason: str) -> OutputError:
         return OutputError(
@@ -126,11 +127,11 @@ class Appended(Contents):
         parts += job.run(self._describe_stored_rows(parts, layout))
         self._replaced = stages.sky_of(stages.of_kind("replaced", parts))
         kept = np.flatnonzero(~ranges.touches(source.sky, self._replaced))
-        builds_a_margin = bool(self.margins.keys() - self._current_margins.keys())
-        self._in_margins = NOWHERE if builds_a_margin else self._replaced
-        stored_pixels = stages.StoredPixels(source.tiles.root, source.sky[kept], self._in_margins)
+        stored_pixels = stages.StoredPixels(
+            source.tiles.root, source.sky[kept], self._replaced, not self._builds_a_margin
+        )
         parts += job.run(stages.write_spooled(parts, layout, stored_pixels))
-        if layout.cell_order is not None and builds_a_margin:
+        if layout.cell_order is not None and self._builds_a_margin:
             parts += job.run(
                 job.planned(partial(stages.write_edges, source, kept, layout.cell_order, layout.directory))
             )
@@ -143,6 +144,7 @@ class Appended(Contents):
             for tile in np.unique(ranges.overlaps(np.array(spool.sky), tiles.sky)[1]).tolist():
                 near.setdefault(tile, []).append(spool.file)
         pixels = [StoredPixel(tiles.path(tile), tiles.sky[tile].tolist(), near[tile]) for tile in sorted(near)]
+        self._touched = {tuple(pixel.sky): pixel for pixel in pixels}
         rows = self._source.rows / max(len(tiles.sky), 1)
         batches = stages.in_batches(np.full(len(pixels), 2 * rows / layout.file_rows))
         own = Each(lambda task: pixels[batches[task].start : batches[task].stop])
@@ -156,8 +158,8 @@ class Appended(Contents):
         reach = 2 * healpix.pixel_radius(healpix.order_wider_than(margin.radius))
         near = ranges.touches(pixels, healpix.widen(self._appended, reach))
         changed = pixels[near | ~among(pixels, stages.margin_pixels(self._source.sky))]
-        grown = self._in_margins[among(self._in_margins, stages.sky_of(leaves))]
-        stored_rows = StoredRows(margin.tiles, self.schema, ranges.union(self._replaced[~among(self._replaced, grown)]))
+        with_whole_edges = self._replaced if self._builds_a_margin else self._split(leaves)
+        stored_rows = StoredRows(margin.tiles, self.schema, ranges.union(with_whole_edges))
         kept = np.flatnonzero(~ranges.touches(margin.tiles.sky, changed))
         written = {leaf.sky[0][0] for leaf in leaves if leaf.kind != "kept"}
         edges = [edge for edge in stages.of_kind("edge", parts) if edge.sky[0][0] in written]  # the others are stored
@@ -166,22 +168,30 @@ class Appended(Contents):
     def write_index(self, job: WriteJob, key: pa.Field, leaves: list[Part], layout: Layout) -> list[Part]:
         """New entries go in new files. An old file is rewritten only if it names a pixel that is no more."""
         is_current, tiles = key.name in self._current_indexes, self._source.tiles
-        survivors = {tuple(sky): tiles.path(tile) for tile, sky in enumerate(tiles.sky.tolist())} if is_current else {}
         wanted = [leaf for leaf in leaves if not (is_current and leaf.kind == "kept")]
         files = []
         for leaf in wanted:
-            root = self._root if leaf.kind == "kept" else layout.directory
-            earlier = (tiles.root, path) if (path := survivors.get(tuple(leaf.sky[0]))) else None
-            files.append(index.Keys(root, leaf.file, ranges.pixel_of(*leaf.sky[0]), earlier))
+            pixel = ranges.pixel_of(*leaf.sky[0])
+            if is_current and (grown := self._touched.get(tuple(leaf.sky[0]))):
+                files.append(index.Keys(tiles.root, grown.path, pixel, index.Spools(layout.directory, grown.spools)))
+            else:
+                files.append(index.Keys(self._root if leaf.kind == "kept" else layout.directory, leaf.file, pixel))
         new = job.index(files, key, sum(leaf.rows for leaf in wanted))
         if not is_current:
             return new
         with reading(folder := self._root / self.indexes[key.name]):
             old = [self._kept(folder.name, path, []) for path in index_catalog.files_of(folder)]
-        if len(gone := self._replaced[~among(self._replaced, stages.sky_of(leaves))]):
-            args = (Each(old.__getitem__), self._root, key, ranges.union(gone), layout.directory)
+        gone = dict[int, list[int]]()
+        for order, number in (ranges.pixel_of(*sky) for sky in self._split(leaves)):
+            gone.setdefault(order, []).append(number)
+        if gone:
+            args = (Each(old.__getitem__), self._root, key, gone, layout.directory)
             old = job.run_whole(Stage("prune_index", len(old), index.without_pixels, args))
         return [*old, *new]
+
+    def _split(self, leaves: list[Part]) -> Ranges:
+        """Return the stored pixels that have outgrown a file."""
+        return self._replaced[~among(self._replaced, stages.sky_of(leaves))]
 
     def counts(self, parts: list[Part]) -> Ints:
         return self._map - counts_in(stages.of_kind("replaced", parts)) + super().counts(parts)

@@ -4,7 +4,7 @@ Every attempt at a task writes under new names, and only the files that it repor
 task may be retried, or still be running on a worker that was given up, and no row is doubled.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,13 +46,13 @@ class Layout:
 
 
 class Merge(NamedTuple):
-    """A pixel to be written from the spools and the files of pixels that may have rows in it."""
+    """A pixel to be written from the spools that may have rows in it, and from any file that has its earlier rows."""
 
     start: int
     stop: int
     spools: Sequence[str]
-    files: Sequence[PixelFile]
-    is_in_margins: bool  # whether the rows of the files are in the margins round this pixel already
+    file: PixelFile | None
+    is_in_margins: bool  # whether the rows of the file are in the margins round this pixel already
 
 
 def write_partition(table: pa.Table, layout: Layout, start: int, stop: int) -> list[Part]:
@@ -93,15 +93,18 @@ def fits(pixels: Ranges, weights: ArrayLike) -> Mask:
 
 def write_merged(merges: Sequence[Merge], layout: Layout) -> list[Part]:
     parts = []
-    for start, stop, spools, files, is_in_margins in merges:
-        pieces = [layout.schema.empty_table()]
-        for spool in spools:
-            rows = read_scratch(layout.directory, spool)
-            begin, end = np.searchsorted(ints(rows[HEALPIX_29]), [start, stop])
-            pieces.append(rows.slice(begin, end - begin))
-        new = in_sky_order(concat(pieces))
-        parts += _write_leaf(merged(new, files, start, stop), [start, stop], layout, new if is_in_margins else None)
+    for start, stop, spools, file, is_in_margins in merges:
+        new = in_sky_order(concat([layout.schema.empty_table(), *spooled_in(layout.directory, spools, start, stop)]))
+        parts += _write_leaf(merged(new, file, start, stop), [start, stop], layout, new if is_in_margins else None)
     return parts
+
+
+def spooled_in(directory: Directory, spools: Sequence[str], start: int, stop: int) -> Iterator[pa.Table]:
+    """Yield each spool's rows in this run of sky."""
+    for spool in spools:
+        rows = read_scratch(directory, spool)
+        begin, end = np.searchsorted(ints(rows[HEALPIX_29]), [start, stop])
+        yield rows.slice(begin, end - begin)
 
 
 def refuse_unplaced(count: int, position: Position) -> None:

@@ -35,9 +35,9 @@ class StoredGroup(NamedTuple):
         return _read(self.file, [self.number], schema)
 
 
-def merged(new: pa.Table, files: Sequence[PixelFile], start: int, stop: int) -> Iterator[pa.Table | StoredGroup]:
-    """Yield the new rows, and those of the files from `start` to `stop`, in sky order. Each input is in that order."""
-    stored = [run for file in files for run in _stored_runs(file, new.schema, start, stop)]
+def merged(new: pa.Table, file: PixelFile | None, start: int, stop: int) -> Iterator[pa.Table | StoredGroup]:
+    """Yield the new rows, and those of the file from `start` to `stop`, in sky order. Each input is in that order."""
+    stored = list(_stored_runs(file, new.schema, start, stop)) if file else []
     if not stored:
         yield from [new] if new.num_rows else []
         return

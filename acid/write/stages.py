@@ -81,15 +81,18 @@ class StoredPixels(NamedTuple):
 
     root: Directory
     kept: Ranges  # those that get no row
-    in_margins: Ranges  # those that do, and whose old rows every margin has
+    replaced: Ranges  # those that do
+    are_in_margins: bool  # whether every margin has their old rows
 
 
 def write_spooled(parts: Sequence[Part], layout: Layout, stored: StoredPixels | None = None) -> Stage:
-    """Write the spooled rows as pixels, with those of the stored pixels that they fall in."""
-    root, kept, in_margins = stored or StoredPixels(layout.directory, NOWHERE, NOWHERE)
+    """Write the spooled rows as pixels, with those of the stored pixels that they fall in.
+
+    A stored pixel keeps its bounds while its rows fit one file, so that its margin rows and index entries stay true.
+    """
+    root, kept, replaced, are_in_margins = stored or StoredPixels(layout.directory, NOWHERE, NOWHERE, False)
     spools, leaves = [*of_kind("spool", parts), *of_kind("stored", parts)], of_kind("leaf", parts)
     spooled, written = sky_of(spools), sky_of(leaves)
-    occupied, taken = ranges.union(spooled), ranges.union(written, kept)
     marks = np.array([mark for spool in spools for mark in spool.marks], np.int64)
     order = np.argsort(marks)
     marks = marks[order]
@@ -98,25 +101,28 @@ def write_spooled(parts: Sequence[Part], layout: Layout, stored: StoredPixels | 
     def weight(pixels: Ranges) -> Floats:
         return np.diff(before[np.searchsorted(marks, pixels)])[:, 0]
 
+    grown = replaced[fits(replaced, weight(replaced))]
+    occupied, taken = ranges.union(spooled), ranges.union(written, kept, grown)
+
     def acceptable(pixels: Ranges) -> Mask:
         return ~ranges.touches(pixels, taken) & fits(pixels, weight(pixels))
 
     reopened = np.unique(ranges.overlaps(occupied, written)[1])  # by rows that strayed from their partition's sky
     unclaimed = ranges.intersection(occupied, ranges.complement(taken))
     fresh = subdivide(lambda pixels: ranges.touches(pixels, unclaimed), acceptable)
-    pixels = np.concatenate([fresh, written[reopened]])
+    pixels = np.concatenate([fresh, grown, written[reopened]])
     pixels = pixels[np.argsort(pixels[:, 0])]
-    earlier = {leaves[at].sky[0][0]: [PixelFile(layout.directory, leaves[at].file)] for at in reopened}
+    earlier = {leaves[at].sky[0][0]: PixelFile(layout.directory, leaves[at].file) for at in reopened}
     piece, pixel = ranges.overlaps(spooled, pixels)
     owner = np.repeat(np.arange(len(spools)), [len(spool.sky) for spool in spools])
     sources = Assignment(np.unique(pixel * len(spools) + owner[piece]), len(spools))
     work = weight(pixels) + np.isin(pixels[:, 0], list(earlier))
-    batches, is_in_margins = in_batches(16 * work), among(pixels, in_margins)
+    batches, is_in_margins = in_batches(16 * work), among(pixels, grown) & are_in_margins
 
     def merge(pixel: int) -> Merge:
         (start, stop), own = pixels[pixel].tolist(), [spools[spool] for spool in sources[pixel]]
-        files = earlier.get(start) or [PixelFile(root, part.file) for part in own if part.kind == "stored"]
-        return Merge(start, stop, [part.file for part in own if part.kind == "spool"], files, is_in_margins[pixel])
+        file = next((PixelFile(root, part.file) for part in own if part.kind == "stored"), earlier.get(start))
+        return Merge(start, stop, [part.file for part in own if part.kind == "spool"], file, is_in_margins[pixel])
 
     merges = Each(lambda task: list(map(merge, batches[task])))
     return Stage("write_spooled", len(batches), write_merged, (merges, layout))

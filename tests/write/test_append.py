@@ -67,6 +67,19 @@ def test_only_the_files_round_the_new_rows_are_written(sky, tmp_path, small_file
     assert lsdb.open_catalog(out).id_search({"id": [-1, 5]}).compute()["id"].sort_values().tolist() == [-1, 5]
 
 
+def test_pixels_that_still_fit_a_file_keep_their_bounds_and_their_index_entries(sky, tmp_path, monkeypatch):
+    out, rows = tmp_path / "out", ROWS.append_column("name", pa.array(np.arange(len(ROWS)).astype(str)))
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "_FILE_ROWS", 8)
+        sky(rows).save(out, index="name")
+    first = out / "out_index_name/dataset/index/part.0.parquet"
+    before = leaves(out / "out").keys(), first.stat().st_ino
+    names = pa.array([[name.as_py(), None, "new"][at % 3] for at, name in enumerate(rows["name"])])
+    sky(rows.drop_columns("name").append_column("name", names)).save(out, append=True)
+    assert (leaves(out / "out").keys(), first.stat().st_ino) == before
+    assert_index_is_exact(out, "name")
+
+
 def test_the_catalog_keeps_its_margins_and_gains_only_those_asked_for(db, sky, tmp_path):
     out = tmp_path / "out"
     sky(OLD).save(out, margin=None)
