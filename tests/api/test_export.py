@@ -99,7 +99,7 @@ def test_units_and_descriptions_are_kept(tmp_path, suffix):
     )
     path = exported(pa.table([[1.0], [2.0]], schema=schema), tmp_path / f"out.{suffix}")
     assert read_back(path).schema.equals(schema, check_metadata=True)
-    if suffix in ASTRONOMICAL:
+    if suffix in [*ASTRONOMICAL, "parquet"]:
         assert by_astropy(path)["pm"].unit == "mas / yr"
 
 
@@ -174,16 +174,16 @@ def with_units(*units):
 
 
 @pytest.mark.filterwarnings("ignore::astropy.utils.exceptions.AstropyWarning")
-@pytest.mark.parametrize("suffix", ASTRONOMICAL)
-@pytest.mark.parametrize("units", [UNITS, ["electron / s", "dex"], ["dex(cm / s2)", "%", "mas / yr"]])
+@pytest.mark.parametrize("suffix", [*ASTRONOMICAL, "parquet"])
+@pytest.mark.parametrize("units", [UNITS, ["electron / s", "adu"], ["dex(cm / s2)", "dex", "%", "mas / yr"]])
 def test_every_unit_comes_back(tmp_path, suffix, units):
     path = exported(with_units(*units), tmp_path / f"out.{suffix}")
     wanted = [u.Unit(unit, parse_strict="silent") for unit in units]
     theirs = [column.unit for column in Table.read(path).itercols()]
     ours = [field.metadata[b"unit"].decode() for field in read_back(path).schema]
-    for found in (theirs, ours):
-        assert [u.Unit(str(unit), parse_strict="silent") for unit in found] == wanted
-    if suffix == "vot" and units != UNITS:
+    for found in ([unit.name if isinstance(unit, u.UnrecognizedUnit) else unit for unit in theirs], ours):
+        assert [u.Unit(unit, parse_strict="silent") for unit in found] == wanted
+    if suffix == "vot" and units is not UNITS:
         assert not any(isinstance(unit, u.UnrecognizedUnit) for unit in theirs)
 
 

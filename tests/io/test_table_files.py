@@ -195,6 +195,59 @@ def test_a_machine_readable_table_with_a_split_position(source, tmp_path, ra, de
     }
 
 
+@pytest.mark.parametrize(
+    ("columns", "row", "dec", "wanted"),
+    [
+        ("0.1s RAds|--- DE-|deg DEd|0.1arcmin DEdm", "360   -  20 306", "DEd", [22.65, -20.51]),
+        ("--- RAds|--- DE-|deg DEd|arcmin DEm", "360      20  30", "DEd", [22.65, 20.5]),
+        ("0.1s RAs|--- DE-|deg DEd", " 36   -  20", "DEd", [22.515, -20]),
+        ("s RAs|--- DE-|deg DEdeg", " 36   - 0.5", "DEdeg", [22.65, -0.5]),
+        ("s RAs|--- DE-|deg DEd|deg DEdeg", " 36   -   0 -.5", "DEdeg", [22.65, -0.5]),
+    ],
+)
+def test_the_split_positions_of_old_catalogs(source, columns, row, dec, wanted):
+    lines = [
+        f" {4 * at + 1}-{4 * at + 3} {'A3' if 'DE-' in column else 'F3.0'} {column} Right Ascension 1950"
+        for at, column in enumerate(["h RAh", "min RAm", *columns.split("|")])
+    ]
+    head = DESCRIPTION.replace("-by-", "-per-").splitlines()[:4]
+    found = source("\n".join([*head, *lines, RULE, f"  1  30 {row}"]), ra="RAh", dec=dec)
+    star = SkyCoord(*wanted, unit="deg", frame="fk4").icrs
+    np.testing.assert_allclose(places(found), [[star.ra.deg, star.dec.deg]])
+
+
+def test_a_readme_describes_each_part_of_a_large_table(source, tmp_path):
+    (tmp_path / "ReadMe").write_text(DESCRIPTION)
+    assert source(gzip.compress(FIXED.encode()), "stars.dat.07.gz").table["Name"].to_pylist() == ["007", "M 2"]
+
+
+def test_a_null_value_after_the_mark_of_a_note(source):
+    column = source(DESCRIPTION.replace("F6.2   mag    V      ?", "D6.2   [-]    V      *[0/20]?") + FIXED).table
+    assert (column["V"].to_pylist(), column.field("V").metadata[b"unit"]) == ([12.25, None], b"dex")
+
+
+@pytest.mark.parametrize(("others", "is_converted"), [("", True), ("#Coosys\tG:\tgalactic\n", False)])
+def test_a_vizier_download_declares_its_frame(source, others, is_converted):
+    text = f"#RESOURCE=x\n#Coosys\tB1900:\teq_FK4 B1900\n{others}x|y\n---|---\n150|20\n"
+    star = SkyCoord(150, 20, unit="deg", frame=FK4(equinox="B1900") if is_converted else "icrs").icrs
+    np.testing.assert_allclose(places(source(text, ra="x", dec="y")), [[star.ra.deg, star.dec.deg]])
+
+
+@pytest.mark.filterwarnings("ignore::astropy.utils.exceptions.AstropyWarning")
+@pytest.mark.parametrize("kind", ["rdb", "tdat"])
+def test_astropys_rarer_formats_are_known_by_their_content(source, kind):
+    Table({"name": ["NGC 1"], "v": [1.5]}).write(text := io.StringIO(), format=f"ascii.{kind}")
+    table = source(text.getvalue()).table
+    assert table.to_pylist() == [{"name": "NGC 1", "v": 1.5}]
+    assert b"unit" not in (table.field("v").metadata or {})
+
+
+@pytest.mark.parametrize(("kind", "cell"), [("short", "70000"), ("double", "1,5")])
+def test_a_votable_number_that_astropy_alters_is_pointed_out(source, kind, cell):
+    with pytest.warns(UserWarning, match=f"At line 2:.*'{cell}'"):
+        source(votable(f'<FIELD name="a" datatype="{kind}"/>', f"\n<TR><TD>{cell}</TD></TR>"))
+
+
 def test_a_split_declination_keeps_the_sign_of_zero(source):
     found = source("h,m,s,d,am,as\n1,30,36,-00,30,36\n", ra=["h", "m", "s"], dec=["d", "am", "as"])
     np.testing.assert_allclose(places(found), [[22.65, -0.51]])

@@ -1,5 +1,7 @@
 """Angles, however they are written, in degrees."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -141,8 +143,9 @@ def halves(rows: Rows, name: str) -> tuple[Values, Values]:
     return first, second
 
 
-def from_parts(rows: Rows, names: list[str], is_ra: bool, scale: float) -> Values:
-    """Join hours or degrees, minutes and perhaps seconds. The first column may hold only the sign."""
+def from_parts(rows: Rows, part_units: Mapping[str, str], is_ra: bool, scale: float) -> Values:
+    """Join the columns of hours or degrees, minutes and perhaps seconds. The first may hold only the sign."""
+    names = list(part_units)
     table = pa.table({name: _as_text(rows, name) for name in names})
     as_text, negative = replace(rows, table=table), np.zeros(table.num_rows, bool)
     if len(names) == 4 or (not is_ra and _is_sign(table[names[0]])):
@@ -155,10 +158,21 @@ def from_parts(rows: Rows, names: list[str], is_ra: bool, scale: float) -> Value
         part = floats(cells.as_declared(as_text, name, pa.float64()))
         negative |= np.signbit(part) & ~np.isnan(part)
         if place:
+            part = part * _fraction(name, part_units[name], 3600 / 60**place)
             rows.refuse(name, np.abs(part) > 60, "is more than 60", "Name the columns from the largest unit down.")
         size += (np.nan_to_num(np.abs(part)) if place else np.abs(part)) / 60**place  # coarse positions lack seconds
     degrees = pa.array(np.where(negative, -size, size) * scale, from_pandas=True)
     return Coordinate(rows, names[0], is_ra, None).degrees(degrees)
+
+
+def _fraction(name: str, unit: str, seconds: float) -> float:
+    """Return how much of a minute or a second a column counts in: a tenth, for the unit 0.1s or the name RAds."""
+    parsed = units.Unit(unit_text(unit), parse_strict="silent")
+    for second in (units.s, units.arcsec):
+        if parsed.is_equivalent(second):
+            return min(float(parsed.to(second)) / seconds, 1)
+    prefix = re.fullmatch(r"(?:RA|DE)([dc])[ms]\d*", name)
+    return {"d": 0.1, "c": 0.01}[prefix[1]] if prefix else 1
 
 
 def _signs(values: Values) -> Values:
@@ -167,7 +181,7 @@ def _signs(values: Values) -> Values:
 
 
 def _is_sign(values: Values) -> bool:
-    return values.null_count < len(values) and not pc.any(pc.match_substring_regex(values, r"\d")).as_py()
+    return not pc.any(pc.match_substring_regex(values, r"\d")).as_py()
 
 
 def are_whole(rows: Rows, name: str) -> bool:

@@ -11,7 +11,7 @@ from astropy import units
 
 from acid.errors import warn
 
-# Spellings from before the standards, which astropy does not know.
+# Spellings from before the standards, which astropy does not know or keep.
 _OLD_UNITS = {
     spelling: unit
     for unit, spellings in {
@@ -25,6 +25,7 @@ _OLD_UNITS = {
         "yr": "year years",
         "km / s": "km/s km/sec",
         "Angstrom": "angstrom angstroms",
+        "dex": "[-] [---] dex(---)",  # astropy prints CDS's as the last, which it cannot read back
     }.items()
     for spelling in spellings.split()
 }
@@ -60,7 +61,8 @@ def is_unit(written: str) -> bool:
 
 def described(name: str, dtype: pa.DataType, unit: Any = None, standard: str = "generic", **about: Any) -> pa.Field:
     """Return a field that carries its unit, and whatever else is known `about` it."""
-    if isinstance(unit, str | units.UnrecognizedUnit):
+    if unit is not None:
+        standard = standard if isinstance(unit, str | units.UnrecognizedUnit) else "generic"
         unit = unit_text(str(unit).strip(), standard) if str(unit).strip("- ") else None
     metadata = {key: str(value) for key, value in {"unit": unit, **about}.items() if value is not None and str(value)}
     return pa.field(name, dtype, metadata=metadata or None)

@@ -48,6 +48,8 @@ def spelled(unit: str, standard: str) -> str | None:
     """Spell a unit so that astropy reads it back under a standard (`fits`, `vounit` or `cds`), if there is a way."""
     from astropy.units import Unit
 
+    if (unit, standard) == ("dex", "cds"):  # the logarithm of a pure number
+        return "[-]"
     with warnings.catch_warnings(action="ignore"):  # of units that a standard deprecates, or does not know
         with suppress(ValueError, TypeError):
             if Unit(text := Unit(unit).to_string(standard), format=standard) == Unit(unit):

@@ -6,12 +6,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import yaml
 
 from acid.errors import RegistryError
 from acid.io import frames
 from acid.io.formats.astronomical import described, quietly, table_of
+from acid.io.formats.columns import about
 from acid.io.formats.request import Request
 from acid.io.formats.rows import Rows
+
+_ASTROPY_HEADER = b"table_meta_yaml"
 
 
 def read_arrow(data: bytes, request: Request) -> Rows:
@@ -21,21 +25,32 @@ def read_arrow(data: bytes, request: Request) -> Rows:
 
 def read_parquet(data: bytes, request: Request) -> Rows:
     table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
-    if header := (table.schema.metadata or {}).get(b"table_meta_yaml"):
-        table = _as_astropy_wrote(table, header.decode(), data)
-    return Rows(frames.to_table(table), request.origin)
+    return Rows(frames.to_table(_as_astropy_wrote(table, data) if is_astropys(table.schema) else table), request.origin)
 
 
-def _as_astropy_wrote(table: pa.Table, yaml: str, data: bytes) -> Any:
-    """astropy keeps units in a header of its own, and the mask of a column `x` in a column `x.mask`."""
+def with_astropy_header(schema: pa.Schema) -> pa.Schema:
+    """astropy looks for units and descriptions in a header of its own, and not on Arrow's fields."""
+    if not any(map(about, schema)):
+        return schema
+    header = yaml.safe_dump({"datatype": [{"name": field.name, **about(field)} for field in schema]})
+    return schema.with_metadata({**(schema.metadata or {}), _ASTROPY_HEADER: header})
+
+
+def is_astropys(schema: pa.Schema) -> bool:
+    """Whether astropy wrote the Parquet file. In acid's own, its header only repeats what the fields say."""
+    return _ASTROPY_HEADER in (schema.metadata or {}) and not any(map(about, schema))
+
+
+def _as_astropy_wrote(table: pa.Table, data: bytes) -> Any:
+    """astropy keeps units in its header, and the mask of a column `x` in a column `x.mask`."""
     from astropy.table import Table, meta
 
-    header = meta.get_header_from_yaml(yaml.splitlines())
+    header = meta.get_header_from_yaml(table.schema.metadata[_ASTROPY_HEADER].decode().splitlines())
     declared = {column["name"]: column for column in header["datatype"]}
     if list(declared) != table.column_names:  # another program changed the columns, and kept the header
         return table
     objects = dict(header.get("meta") or {}).get("__serialized_columns__", {})
-    if not all(about["__class__"].endswith(".MaskedColumn") for about in objects.values()):
+    if not all(known["__class__"].endswith(".MaskedColumn") for known in objects.values()):
         with quietly():
             return Table.read(io.BytesIO(data), format="parquet")
     masks = {name: f"{name}.mask" for name in objects if f"{name}.mask" in declared}
@@ -46,8 +61,8 @@ def _as_astropy_wrote(table: pa.Table, yaml: str, data: bytes) -> Any:
             if table[masks[name]].type != pa.bool_():  # a mask for each item of a vector
                 return Table.read(io.BytesIO(data), format="parquet")
             values = pc.if_else(table[masks[name]], None, values)
-        about = declared[name] | objects.get(name, {})
-        columns.append((described(name, values.type, about.get("unit"), description=about.get("description")), values))
+        known = declared[name] | objects.get(name, {})
+        columns.append((described(name, values.type, known.get("unit"), description=known.get("description")), values))
     return table_of(columns)
 
 

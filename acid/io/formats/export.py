@@ -21,6 +21,7 @@ from acid.errors import OutputError
 from acid.io import formats
 from acid.io.filesystems.upload import Upload
 from acid.io.formats import column_metadata, text_writers
+from acid.io.formats.columnar import with_astropy_header
 from acid.io.formats.columns import decoded, flattened
 from acid.io.formats.fits_writer import write_fits
 from acid.io.formats.votable_writer import write_votable
@@ -34,7 +35,7 @@ def _write_parquet(pieces: Pieces, schema: pa.Schema, stream: BinaryIO) -> None:
     floats = [field.name for field in schema if field.type in (pa.float32(), pa.float64())]
     texts = [field.name for field in leaves if datatypes.is_text(field.type)]
     options = {"compression": "zstd", "compression_level": 1, "use_dictionary": texts, "use_byte_stream_split": floats}
-    with pq.ParquetWriter(stream, schema, write_page_checksum=True, **options) as writer:
+    with pq.ParquetWriter(stream, with_astropy_header(schema), write_page_checksum=True, **options) as writer:
         held, size = [], 0
         for piece in pieces:  # a row group for each small piece would make the file slow to read
             held.append(piece)

@@ -24,14 +24,16 @@ from acid.io.formats.request import Request
 from acid.io.formats.rows import Rows
 from acid.wording import unused_name
 
+HEAD = 1 << 18  # of a file, where its format shows; long enough for the notes of a machine-readable table
 _COMMENTS = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?(?:\r\n?|\n|\Z))*+")
 _ECSV_TYPES = {
     name: pa.type_for_alias(name)
-    for name in "string bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
+    for name in "string bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
 }
 _CDS_RULE = r"^(-{6,}|={7,})\s*$"
-_CDS_PROSE = re.compile(r"\s*(?:Note\b|\d+(?:\s*-\s*\d+)? +\d*[AIFE]\d)")  # the notes, or the columns
-_CDS_FILES = re.compile(r"(?im)^\s*Byte-by-byte Description of file:(.*)$")
+_CDS_PROSE = re.compile(r"\s*(?:Note\b|\d+(?:\s*-\s*\d+)? +\d*[AIFED]\d)")  # the notes, or the columns
+_CDS_FILES = re.compile(r"(?im)^\s*Byte-(?:by|per)-byte Description of file:(.*)$")
+_CDS_COLUMN = re.compile(r"(?m)^( *\d+(?: *- *\d+)? +\d*)([AIFED])([\d.]+ +\S+ +\S+ +)(?:\*(?=[\[\]?]))?")
 # astropy reads these as text, so that their cells get types by the same rules as those of a CSV.
 _UNTYPED = re.compile(r"html|latex|aastex|rst|fixed_width.*")
 
@@ -95,14 +97,20 @@ def read_ipac(text: str, request: Request) -> Rows:
 
 
 def read_cds(text: str, request: Request, description: str | None = None) -> Rows:
-    """The rows follow the last rule of the file, unless their `description` comes from a ReadMe."""
+    """The rows follow the last rule of the file, unless it has only rows and a ReadMe gives their `description`."""
     lines, start = splitting.lines_of(text), 0
-    if description is None:
+    if description is None or _CDS_FILES.search(text, 0, HEAD):
         start, stop = _last_block(lines)
         lines = lines[:stop]
         if len(_CDS_FILES.findall(description := "\n".join(lines[:start].to_pylist()))) != 1:
             raise ValueError("it needs one byte-by-byte description, in the file or in a ReadMe beside it")
-    return _fixed_width("Cds", description.split("\n"), lines, np.arange(len(lines)) >= start, request)[0]
+    return _fixed_width("Cds", _as_astropy_reads(description), lines, np.arange(len(lines)) >= start, request)[0]
+
+
+def _as_astropy_reads(description: str) -> list[str]:
+    """astropy knows neither the old heading nor the format D, and misses a null value after the * that marks a note."""
+    description = _CDS_FILES.sub(r"Byte-by-byte Description of file:\1", description)
+    return _CDS_COLUMN.sub(lambda found: found[1] + found[2].replace("D", "E") + found[3], description).split("\n")
 
 
 def _last_block(lines: pa.Array) -> tuple[int, int]:
@@ -115,9 +123,10 @@ def _last_block(lines: pa.Array) -> tuple[int, int]:
 
 
 def cds_description(readme: str, file: str) -> str | None:
-    """Return the part of a CDS ReadMe that describes a file."""
+    """Return the part of a CDS ReadMe that describes a file. A large table comes in parts, such as tyc2.dat.07."""
+    names = {file, re.sub(r"(?<=\.dat)\.\d+$", "", file)}
     for found in _CDS_FILES.finditer(readme):
-        if any(fnmatch.fnmatchcase(file, pattern) for pattern in re.split(r"[,\s]+", found[1])):
+        if any(fnmatch.filter(names, pattern) for pattern in re.split(r"[,\s]+", found[1])):
             rules = list(re.finditer("(?m)" + _CDS_RULE, readme[found.start() :]))
             return readme[found.start() :][: rules[2].end(1)].strip()
     return None

@@ -17,7 +17,7 @@ from upath import UPath
 from acid.errors import AcidError
 from acid.io import formats, frames
 from acid.io.filesystems import locations, remote
-from acid.io.formats import cells, delimited, fits, layout, reading, unpacking
+from acid.io.formats import cells, columnar, delimited, fits, layout, reading, unpacking
 from acid.io.formats.layout import Layout
 from acid.io.formats.request import Request
 from acid.io.formats.rows import Rows
@@ -248,7 +248,7 @@ def _fits(file: FitsFile, source: IO[bytes], like: Outline | None) -> Outline | 
 def _parquet(file: ParquetFile, source: IO[bytes]) -> Outline | None:
     stored = pq.ParquetFile(source)
     about, schema = stored.metadata, stored.schema_arrow
-    if b"table_meta_yaml" in (schema.metadata or {}):  # astropy's, whose columns are not those of its table
+    if columnar.is_astropys(schema):  # its columns are not those of its table
         return None
     groups: list[Any] = list(map(about.row_group, range(about.num_row_groups)))
     # Numbers that pack well take far more room once decoded.

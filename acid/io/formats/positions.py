@@ -16,7 +16,7 @@ from acid.wording import unused_name
 
 _UNIT_IN_NAME = re.compile(r"(?i)^(.+?)[\s_/(\[]+(rad|radians?|h|hrs?|hours?)[)\]]?$")
 _PLAIN_NAME = re.compile(r"(?i)_?(r\.?a\.?|alpha)([\W_]+deg\W*)?")
-_FIRST_PART = {True: re.compile(r"(?i)(.*ra.?)h(\d*)"), False: re.compile(r"(?i)(.*dec?.?)[d-](\d*)")}
+_FIRST_PART = {True: re.compile(r"(?i)(.*ra.?)h(\d*)"), False: re.compile(r"(?i)(.*dec?.?)(?:deg|[d-])(\d*)")}
 
 
 class _Axis(NamedTuple):
@@ -58,18 +58,33 @@ def _columns(rows: Rows, names: tuple[str, ...], is_ra: bool) -> list[str]:
 
     if len(names) == 1:
         first = find(names[0]) or find(names[0] + "dh"[is_ra])
-        if first and (found := _FIRST_PART[is_ra].fullmatch(first)):
-            signs = [] if is_ra else [find(found[1] + mark + found[2]) for mark in ("-", "sign", "_")]
-            whole, minutes, seconds = (find(found[1] + unit + found[2]) for unit in "dh"[is_ra] + "ms")
-            # ra_h and ra_m could be two bands, but then the hours would not be whole.
-            if whole and minutes and angles.are_whole(rows, whole):
-                return list(filter(None, [next(filter(None, signs), None), whole, minutes, seconds]))
+        if first and (parts := _parts(rows, first, is_ra)):
+            return parts
         words = tuple(re.split(r"[\s,]+", names[0].strip()))
         names = words if not find(names[0]) and all(map(find, words)) else names
     for name in names:
         if find(name) is None:
             raise ValidationError(f"There is no column {name!r} in {rows.origin}.", suggest(name, known, "columns"))
     return [find(name) or name for name in names]
+
+
+def _parts(rows: Rows, first: str, is_ra: bool) -> list[str]:
+    """Return the columns of a split angle. Old catalogs count in tenths, as RAds does, or have just DE- and DEdeg."""
+    if not (found := _FIRST_PART[is_ra].fullmatch(first)):
+        return []
+
+    def part(*marks: str) -> str | None:
+        names = (match_name(found[1] + mark + found[2], rows.table.column_names) for mark in marks)
+        return next(filter(None, names), None)
+
+    sign, whole = (None, part("h")) if is_ra else (part("-", "sign", "_"), part("d", "deg"))
+    minutes, seconds = part("m", "dm", "cm"), part("s", "ds", "cs")
+    if not whole or first not in (sign, whole):
+        return []
+    # ra_h and ra_m could be two bands, but then the hours would not be whole.
+    if minutes and angles.are_whole(rows, whole):
+        return list(filter(None, [sign, whole, minutes, seconds]))
+    return [sign, whole] if sign else []
 
 
 def _unit(field: pa.Field) -> str:
@@ -98,7 +113,8 @@ def _axis(rows: Rows, names: list[str], dec: str, usual: float | None, is_ra: bo
     field = rows.table.field(names[0])
     if len(names) > 1:
         size = (_scale(rows, field.name, _unit(field)) or usual or angles.HOUR) if is_ra else 1.0
-        return _Axis(field, angles.from_parts(rows, names, is_ra, size), "ra_deg" if is_ra else "dec_deg")
+        units = {name: _unit(rows.table.field(name)) for name in names}
+        return _Axis(field, angles.from_parts(rows, units, is_ra, size), "ra_deg" if is_ra else "dec_deg")
     named = None if _unit(field) else _UNIT_IN_NAME.match(field.name)
     if named and named[2][0] in "hH":
         # No declination is in hours. Where its name ends as that of the RA does, the ending is a band, such as H.

@@ -39,12 +39,13 @@ _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
     # Keywords, then names between bars, then perhaps types, units and nulls. The rows have no bars.
     "ipac": r"\A\s*(?:\\.*\n\s*)*\|.*\|[ \t]*\n(?:\|[ |-]*[a-zA-Z][a-zA-Z |-]*\n(?:\|.*\n){0,2})?(?!\|)",
     # Going from line to line is several times as quick as a search for ^.
-    "cds": r"(?i)\A(?:.*+\n)*?Byte-by-byte Description of file",
+    "cds": r"(?i)\A(?:.*+\n)*?Byte-(?:by|per)-byte Description of file",
     "vizier": vizier.SIGNATURE,
     "simbad": listings.SIMBAD,
     "sextractor": r"\A\s*#[ \xa0]+1\s[A-Z][A-Z\d_]*\b.*\n(?:#[ \xa0]+\d+\s\w.*\n)++(?!#)",
     "daophot": r"\A#(?:K \w+ *=|N .*\n#U )",
-    "rdb": r"\A(?:\s*#.*\n)*+\s*+[^\t\n]+(?:\t[^\t\n]+)++\n *\d*[NS] *(?:\t *\d*[NS] *)++\n *[^NS\s]",
+    "rdb": r"\A(?:\s*#.*\n)*+\s*+[^\t\n]+(?:\t[^\t\n]+)++\n *\d*[NS] *(?:\t *\d*[NS] *)++\n(?![NS\s]*\Z|[NS\t ]+\n)",
+    "tdat": r"\A(?:\s*(?:#|//).*\n)*+\s*<HEADER>",
     "aastex": r"\A(?:.*+\n)*?[ \t]*\\begin\{deluxetable",
     "latex": r"\A(?:.*+\n)*?[ \t]*\\begin\{tabular",
     "html": r"(?is)\A\s*<(?:!doctype html|html|table)\b",
@@ -53,7 +54,6 @@ _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
 }
 # These would otherwise pass for columns of text.
 _UNREAD = {"JSON": r'\s*(?:\[\s*)*\{\s*"[^"\n]*"\s*:', "XML": r"\s*<\?xml\b"}
-_HEAD = 1 << 18  # long enough for the notes of a machine-readable table
 _PLAIN = ("csv", "tsv", "text", "no_header")
 BINARY = {
     "fits": fits.read,
@@ -130,7 +130,7 @@ def _local_fits(path: UPath, request: Request) -> Rows | None:
 
 def format_of(name: object, head: bytes, request: Request) -> str:
     """The format is the one that the options name, or else that the content shows, or else that the suffix means."""
-    shown = (kind for kind, signature in _BINARY_SIGNATURES.items() if re.match(signature, head[:_HEAD]))
+    shown = (kind for kind, signature in _BINARY_SIGNATURES.items() if re.match(signature, head[: headed.HEAD]))
     return _named_format(request) or next(shown, None) or format_by_name(str(name)) or "text"
 
 
@@ -177,7 +177,7 @@ def _check_options(kind: str, request: Request) -> None:
 
 
 def _text_format(text: str, by_suffix: str, description: str | None, origin: str) -> str:
-    head = re.sub(r"\r\n?", "\n", text[:_HEAD])
+    head = re.sub(r"\r\n?", "\n", text[: headed.HEAD])
     shown = (kind for kind, signature in _TEXT_SIGNATURES.items() if re.match(signature, head))
     if kind := next(shown, "cds" if description else None):
         return kind
@@ -212,7 +212,7 @@ def _read_text(text: str, kind: str, request: Request, description: str | None) 
         case "ipac":
             return headed.read_ipac(text, request)
         case "cds":
-            return headed.read_cds(text, request, None if "Byte-by-byte" in text[:_HEAD] else description)
+            return headed.read_cds(text, request, description)
         case "sextractor":
             return headed.read_sextractor(text, request)
         case _ if kind in _LISTINGS:

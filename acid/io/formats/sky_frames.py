@@ -44,7 +44,8 @@ _LONGITUDES = {
 _SIMBAD_NAME = re.compile(rf"coord\d \((\w+),({_YEAR})/(\d+)")
 _YEAR_IN_NAME = re.compile(r"(?i)icrs|2000|^_?(?:ra|alpha)[\W_]*(?:[hd]|deg)?[\W_]*B?(18\d\d|19[0-7]\d)(?!\d)|B(1950)")
 _YEAR_IN_DESCRIPTION = re.compile(
-    r"ICRS|J2000|(?:(?<!Ep=)(?<![Ee]poch[ =])\bB|\(|[Ee]q(?:uinox)?[ =]+)(18\d\d|19[0-7]\d)(?:\.0)?(?=[),; ]|$)"
+    r"ICRS|J2000|(?:(?<!Ep=)(?<![Ee]poch[ =])\bB|\(|[Ee]q(?:uinox)?[ =]+|(?:[Aa]scension|\bRA),? )"
+    r"(18\d\d|19[0-7]\d)(?:\.0)?(?=[),; ]|$)"
 )
 
 

@@ -16,6 +16,7 @@ from acid.io.formats.astronomical import described, table_of, warn_cut_short
 from acid.io.formats.listings import HEADING, RULE
 from acid.io.formats.request import Part, Request
 from acid.io.formats.rows import Rows
+from acid.io.formats.sky_frames import Frame
 
 # A download has a rule of dashes, unless the query found nothing and it is all comments.
 SIGNATURE = re.compile(
@@ -31,6 +32,7 @@ _DETAIL = re.compile(rf"(?m)^ +(?P<name>\S+) +(?:\((?P<unit>\S+)\) +)?(?=\([a-zA
 # Plain text lists its columns, for their names are wrapped to fit between two rules. A third may close the rows.
 _PLAIN_TABLE = re.compile(r"(?P<details>(?: +\S.*\n)++)(?P<rule>-[-| ]*?) *\n(?:.*\n)+?(?P=rule) *(?:\n|\Z)")
 _TYPES = {"A": pa.string(), "I": pa.int64(), "F": pa.float64(), "E": pa.float64(), "D": pa.float64()}
+_COOSYS = re.compile(r"(?m)^#Coosys\s\S+:[\t ]+(\w+)(?: +([BJ]?\d{4}[.\d]*))?")
 _CUT_SHORT = re.compile(r"\n#(?:INFO\b.*(?:OVERFLOW|[Tt]runcated)|\+.*[Tt]runcated)")
 
 
@@ -53,7 +55,8 @@ def read(text: str, request: Request) -> Rows:
     chosen = request.choose(parts).content
     if _CUT_SHORT.search(text):
         warn_cut_short(request.origin)
-    return _typed(chosen.text(), chosen)
+    systems = {Frame(*found.groups()) for found in _COOSYS.finditer("".join(part.content.comments for part in parts))}
+    return replace(_typed(chosen.text(), chosen), frame=systems.pop() if len(systems) == 1 else None)
 
 
 def _tables(text: str, is_quoted: bool, request: Request) -> Iterator[_Table]:

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+import warnings
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from acid.errors import RegistryError
+from acid.errors import RegistryError, warn
 from acid.io import frames
 from acid.io.formats import cells, votable_rows
 from acid.io.formats.astronomical import described, quietly, table_of, warn_cut_short
@@ -23,7 +24,7 @@ def read(data: bytes, request: Request) -> Rows:
     if b"href" in data and re.search(rb"<(\w+:)?STREAM\b[^>]*\bhref\s*=", data):  # astropy would fetch it
         raise RegistryError(f"{request.origin} only links to its rows.", "Open the file that its STREAM names.")
     with quietly():
-        file, arrays = _parsed(data)
+        file, arrays = _parsed(data, request.origin)
         parts = [
             Part(number, [table.name, table.ID], partial(_names, table), table)
             for number, table in enumerate(file.iter_tables())
@@ -42,7 +43,7 @@ def read(data: bytes, request: Request) -> Rows:
     return Rows(table_of(columns), request.origin, frame=frame, frames=by_column)
 
 
-def _parsed(data: bytes) -> tuple[Any, list[pa.Array] | None]:
+def _parsed(data: bytes, origin: str) -> tuple[Any, list[pa.Array] | None]:
     """Return the file as astropy parses it. If it has one plain table, the rows are left out and returned apart."""
     from astropy.io import votable
 
@@ -52,7 +53,12 @@ def _parsed(data: bytes) -> tuple[Any, list[pa.Array] | None]:
         (table,) = file.iter_tables()
         if table.fields:
             return file, votable_rows.columns(found, table.fields)
-    return votable.parse(io.BytesIO(data), verify="ignore"), None
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        file = votable.parse(io.BytesIO(data), verify="warn")
+    if altered := [at.message for at in warned if at.category in (votable.exceptions.W30, votable.exceptions.W51)]:
+        first = str(altered[0]).partition(":")[2]
+        warn(f"{origin} has numbers that do not fit their columns, and are read as null or clipped. At line {first}")
+    return file, None
 
 
 def _names(table: Any) -> list[str]:
