@@ -181,7 +181,7 @@ def test_every_unit_comes_back(tmp_path, suffix, units):
     wanted = [u.Unit(unit, parse_strict="silent") for unit in units]
     theirs = [column.unit for column in Table.read(path).itercols()]
     ours = [field.metadata[b"unit"].decode() for field in read_back(path).schema]
-    for found in ([unit.name if isinstance(unit, u.UnrecognizedUnit) else unit for unit in theirs], ours):
+    for found in (["dex" if unit == u.dex else str(unit) for unit in theirs], ours):
         assert [u.Unit(unit, parse_strict="silent") for unit in found] == wanted
     if suffix == "vot" and units is not UNITS:
         assert not any(isinstance(unit, u.UnrecognizedUnit) for unit in theirs)
