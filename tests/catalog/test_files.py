@@ -201,6 +201,16 @@ def test_an_error_deep_in_a_text_file_names_its_line(db, tmp_path, bad, words):
         assert db.open([path], **POSITION).schema.field("n").type == pa.float64()
 
 
+@pytest.mark.parametrize("rows", [1, 7000])
+def test_a_text_file_that_was_cut_short_is_refused(db, tmp_path, rows):
+    text, path = "ra,dec,n\n" + "10.0000001,20.0000001,3\n" * rows, tmp_path / "tile.csv"
+    path.write_text(text + "10.0000001,20.")
+    assert "tile.csv ends in the middle of a row" in failure(lambda: db.open([path], **POSITION).count(), RegistryError)
+    for last, count in [("10,20\n", 1), ("10,20,3", 1), ("10,20,", 1), ("# the end", 0)]:
+        path.write_text(text + last)
+        assert db.open([path], **POSITION).count() == rows + count
+
+
 def test_a_file_that_changes_after_it_was_opened_is_an_error(db, tmp_path):
     tiles = db.open(write_tiles(tmp_path, survey(30), "csv"), **POSITION)
     WRITERS["csv"](survey(12, seed=2), tmp_path / "tile1.csv")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from acid.errors import AcidError
+from acid.errors import AcidError, RegistryError
 from acid.io import formats, frames
 from acid.io.filesystems import locations, remote
 from acid.io.formats import cells, columnar, delimited, fits, layout, reading, unpacking
@@ -167,7 +167,22 @@ class TextFile(TableFile):
         return replace(rows, table=rows.table.slice(repeated), lines=rows.lines[repeated:])
 
     def read_quickly(self, span: Span, types: Types, names: Collection[str]) -> Rows | None:
-        return self.as_plain_csv(self._body(span)[1], types, names) if self.is_plain else None
+        if not self.is_plain:
+            return None
+        self._refuse_if_cut_short(body := self._body(span)[1])
+        return self.as_plain_csv(body, types, names)
+
+    def _refuse_if_cut_short(self, body: bytes) -> None:
+        """A row may leave off its empty cells, but one that also lacks its line end is where a copy broke off."""
+        assert self.layout
+        last = body[body.rfind(b"\n") + 1 :].decode("utf-8", "replace")
+        if not last.strip() or last.lstrip().startswith("#") or last.count('"') % 2 or "\r" in last:
+            return
+        if len(layout.names_in(last, self.layout.separator)) < len(self.layout.names):
+            raise RegistryError(
+                f"{self.request.origin} ends in the middle of a row: {last!r:.80}",
+                "Copy the file again. If it is whole, end its last line.",
+            )
 
     def as_plain_csv(self, body: bytes, types: Types, names: Collection[str]) -> Rows | None:
         assert self.layout
