@@ -53,13 +53,20 @@ class Capacity:
 
 
 def split(table: pa.Table, span: int, parts: int, partitions: int) -> list[pa.Table]:
-    """Split the rows by one digit of their destination. Each part is a copy, so it travels and is freed alone."""
+    """Split the rows by one digit of their destination. Each part is a copy, so it travels and is freed alone.
+
+    The last digit has a `span` of 1, and after it the rows no longer carry their destination.
+    """
     destinations = ints(table[TO])
     if len(destinations) and not 0 <= destinations.min() <= destinations.max() < partitions:
         raise IndexError(f"a row is addressed to none of the {partitions:,} partitions")
-    digits = destinations // span
-    digit = digits - digits // parts * parts  # NumPy divides far quicker than it takes %
+    if span == 1 and partitions <= parts:
+        digit = destinations
+    else:
+        digits = destinations // span
+        digit = digits - digits // parts * parts  # NumPy divides far quicker than it takes %
     order, offsets = by_group(Groups(digit, parts))
+    table = (table if span > 1 else delivered(table)).combine_chunks()
     return [take(table, order[start:stop]) for start, stop in pairwise(offsets)]
 
 
@@ -182,7 +189,7 @@ def export(table: pa.Table, routes: pa.Table, keys: Sequence[Expr], partition: i
 
 
 def arrived(imports: pa.Table) -> pa.Table:
-    return imports.drop_columns([TO, FROM])
+    return imports.drop_columns(FROM)
 
 
 def with_imports(table: pa.Table, imports: pa.Table, partition: int) -> pa.Table:

@@ -1,13 +1,13 @@
 """ORDER BY, and top-K."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from acid import datatypes
-from acid.arrays import Ints, Values, ints, true_rows, whole
+from acid.arrays import Ints, Values, compiled, frozen, ints, true_rows, whole
 from acid.kernels.expr.evaluate import evaluate, keep, passing
 from acid.kernels.shuffle.exchange import TO
 from acid.kernels.sort.ordering import ascends, decoded, sort_codes, sorted_rows
@@ -18,12 +18,14 @@ from acid.tuning import tuning
 _SAMPLED_KEYS = 256  # of each partition
 
 
-def sort(table: pa.Table, keys: Sequence[SortKey], limit: int | None) -> pa.Table:
+def sort(table: pa.Table, keys: Sequence[SortKey], limit: int | None, columns: Iterable[str] | None = None) -> pa.Table:
+    """Return the first `limit` rows in order, with all their columns or with only these."""
     if limit is not None and keys:
         table = contenders(table, keys[0], limit)
+    kept = table if columns is None else only(table, columns)
     if not (keys := without_ascending_tail(keys, table)):
-        return table.slice(0, limit)
-    return take(table, sorted_rows([(evaluate(key.expr, table), key.descending) for key in keys])[:limit])
+        return kept.slice(0, limit)
+    return take(kept, sorted_rows([(evaluate(key.expr, table), key.descending) for key in keys])[:limit])
 
 
 def without_ascending_tail(keys: Sequence[SortKey], table: pa.Table) -> Sequence[SortKey]:
@@ -57,14 +59,28 @@ def address(table: pa.Table, splitters: Sequence[pa.Table], keys: Sequence[SortK
         return pa.concat_arrays([whole(cuts[place]), whole(decoded(evaluate(keys[place].expr, rows)))])
 
     edges, codes = np.split(sort_codes(after_cuts(0, table), keys[0].descending), [cuts.num_rows])
-    parts = np.searchsorted(edges, codes)
+    parts, tied = _among(frozen(edges), frozen(codes))
     # Only the rows that equal a cut in the first key need the other keys.
-    if len(edges) and len(tied := np.flatnonzero(edges[np.minimum(parts, len(edges) - 1)] == codes)):
+    if len(tied):
         rows = take(only(table, columns_of(*(key.expr for key in keys))), tied)
         order = sorted_rows([(after_cuts(place, rows), key.descending) for place, key in enumerate(keys)])
         is_cut = order < cuts.num_rows
         parts[tied[order[~is_cut] - cuts.num_rows]] = np.cumsum(is_cut)[~is_cut]
     return table.append_column(TO, pa.array(parts))
+
+
+@compiled
+def _among(edges: Ints, codes: Ints) -> tuple[Ints, Ints]:
+    """Return how many edges are below each code, and the rows that equal one. Unlike NumPy's, it does not branch."""
+    below, tied, count = np.zeros(len(codes), np.int64), np.empty(len(codes), np.int64), 0
+    for row in range(len(codes) if len(edges) else 0):
+        code, low, size = codes[row], 0, len(edges)
+        while size > 1:
+            half = size >> 1
+            low, size = low + half * (edges[np.uint64(low + half - 1)] < code), size - half
+        below[row], tied[np.uint64(count)] = low + (edges[np.uint64(low)] < code), row
+        count += edges[np.uint64(low)] == code
+    return below, tied[:count]
 
 
 def contenders(table: pa.Table, key: SortKey, limit: int) -> pa.Table:

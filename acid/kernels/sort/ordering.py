@@ -75,13 +75,23 @@ def _argsort(codes: Ints) -> Ints:
     """Sort stably. NumPy sorts values far quicker than indices, so each code's top bits carry its index along."""
     index_bits, lowest = len(codes).bit_length(), int(codes.min())
     lost = max((int(codes.max()) - lowest).bit_length() + index_bits - 63, 0)
-    packed = ((codes - lowest).view(np.uint64) >> lost << index_bits).view(np.int64) | np.arange(len(codes))
-    is_nearly_sorted = _FALLS_APART * np.count_nonzero(packed[1:] < packed[:-1]) < len(packed)
-    packed.sort(kind="stable" if is_nearly_sorted else None)  # which merges the runs that it finds
-    order = packed & ((1 << index_bits) - 1)
-    if lost:
-        sort_runs(packed >> index_bits, codes, order)
-    return order
+    packed, falls = _packed(frozen(codes), lowest, lost, index_bits)
+    packed.sort(kind="stable" if _FALLS_APART * falls < len(packed) else None)  # which merges the runs that it finds
+    labels = packed >> index_bits if lost else None
+    packed &= (1 << index_bits) - 1
+    if labels is not None:
+        sort_runs(labels, codes, packed)
+    return packed
+
+
+@compiled
+def _packed(codes: Ints, lowest: int, lost_bits: int, index_bits: int) -> tuple[Ints, int]:
+    """Return each code above its index, and how many are lower than the one before."""
+    packed, falls, before = np.empty(len(codes), np.int64), 0, 0
+    for row in range(len(codes)):
+        value = int(np.int64(np.uint64(codes[row] - lowest) >> np.uint64(lost_bits))) << index_bits | row
+        packed[row], falls, before = value, falls + (value < before), value
+    return packed, falls
 
 
 def arrange(groups: Groups, keys: Sequence[Ints]) -> tuple[Ints, Ints]:
@@ -117,29 +127,29 @@ def sorted_rows(keys: Sequence[tuple[Values, bool]]) -> Ints:
 
     A later column is looked at only in the rows that tie on those before it.
     """
-    order = np.arange(len(keys[0][0]))
-    places, runs = order.copy(), np.zeros(len(order), np.int64)
-    for number, (values, descending) in enumerate(keys):
-        if not len(places):
+    codes = sort_codes(*keys[0])
+    order = _argsort(codes) if len(codes) else np.empty(0, np.int64)
+    if len(keys) == 1:
+        return order
+    places, runs = np.arange(len(order)), np.zeros(len(order), np.int64)
+    within = order
+    for values, descending in keys[1:]:
+        tied = _keep_ties(places, runs, frozen(codes[within]))
+        if not tied:
             break
-        codes, within = (
-            sort_codes(take(values, order[places]) if number else values, descending),
-            np.arange(len(places)),
-        )
-        sort_runs(runs, codes, within)
-        tied = _rearrange(order, places, runs, codes, within)
-        places, runs = places[:tied], runs[:tied]
+        places, runs, within = places[:tied], runs[:tied], np.arange(tied)
+        rows = order[places]
+        sort_runs(runs, codes := sort_codes(take(values, rows), descending), within)
+        order[places] = rows[within]
     return order
 
 
 @compiled
-def _rearrange(order: Ints, places: Ints, runs: Ints, codes: Ints, within: Ints) -> int:
-    """Put the rows at `places` in the order `within`. Those that still tie go first in `places` and `runs`."""
-    rows, ordered = order[places], codes[within]
+def _keep_ties(places: Ints, runs: Ints, ordered: Ints) -> int:
+    """Move the places whose codes tie within their runs to the front, with new `runs`. Return how many there are."""
     tied = run = 0
     follows = False
     for at in range(len(places)):
-        order[places[at]] = rows[within[at]]
         leads = at + 1 < len(places) and (runs[at + 1] == runs[at]) & (ordered[at + 1] == ordered[at])
         run += not follows
         places[tied], runs[tied] = places[at], run

@@ -31,4 +31,4 @@ class FirstOfEach(Operator[nodes.FirstOfEach]):
         if buckets == 1:
             return exchanges.gather(rows, "merge_first", first)
         addressed = rows.then("address", exchange.address, list(node.keys), buckets)
-        return exchanges.deliver(addressed, buckets).then("merge_first", first)
+        return exchanges.shuffle(addressed, buckets).then("merge_first", first)

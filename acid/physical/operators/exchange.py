@@ -73,7 +73,7 @@ class RangeExchange(Exchange[ByRange]):
         self.notes = [f"strategy: cut into {parts:,} ranges by a sample"]
         samples = exchanges.gather(rows.then("sample", order_by.sample, keys), "samples")
         cuts = Gather(samples.then("cut", order_by.splitters, keys, parts), lambda _: [0])
-        return exchanges.deliver(rows.then("address", order_by.address, cuts, keys), parts)
+        return exchanges.shuffle(rows.then("address", order_by.address, cuts, keys), parts)
 
 
 def keyed(rows: AnyOperator, keys: Sequence[Expr], request: Request) -> Keyed:

@@ -86,7 +86,7 @@ class Join(Pairing[nodes.Join]):
         )
         self.notes = [f"strategy: shuffle both sides by key, into {buckets:,} partitions"]
         left, right = (
-            exchanges.deliver(side.stage(Request()).then("address", exchange.address_for_join, keys, buckets), buckets)
+            exchanges.shuffle(side.stage(Request()).then("address", exchange.address_for_join, keys, buckets), buckets)
             for side, keys in zip(self.inputs, (self.node.left_keys, self.node.right_keys), strict=True)
         )
         return left, right

@@ -70,7 +70,7 @@ class SkyExchange(Exchange[BySky]):
         own_routes = Each(lambda source: _part(routes, summaries[source].sky))
         args = (checksums, own_routes, tuple(self.node.schema), sky.flags_own)
         if (sources := _sources(routes, summaries, sky.partitions)) is None:
-            return exchanges.deliver(self._located.then("address", by_sky.address, *args), sky.partitions)
+            return exchanges.shuffle(self._located.then("address", by_sky.address, *args), sky.partitions)
         parts = Gather(self._located.then("scatter", by_sky.scatter, *args), sources.__getitem__, int)
         fields = [*self.node.schema.values(), *[pa.field(OWN, DERIVED_COLUMNS[OWN])] * sky.flags_own]
         return Stage("tile", sky.partitions, by_sky.receive, (parts, tables.empty(fields)), sizes=sky.sizes)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from acid import datatypes
+from acid import datatypes, tables
 from acid.columns import ROW_ID
 from acid.kernels import slices
 from acid.kernels.sort import order_by, top_k
@@ -30,7 +30,7 @@ class Sort(Operator[nodes.Sort]):
         node, fan = self.node, tuning().shuffle_fan
         if node.limit is None or node.input.properties.satisfies(ByRange(node.keys)):
             return False
-        return min(node.limit * fan, self.inputs[0].rows) * self.row_bytes <= self.resources.task_bytes
+        return min(node.limit * fan, self.inputs[0].rows) * self.inputs[0].row_bytes <= self.resources.task_bytes
 
     def requirements(self) -> Sequence[Partitioning]:
         return [None if self._is_top_k else ByRange(self.node.keys)]
@@ -38,10 +38,12 @@ class Sort(Operator[nodes.Sort]):
     def lower(self, request: Request) -> Stage:
         order = partial(order_by.sort, keys=self.node.keys, limit=self.node.limit)
         if not self._is_top_k:
-            return self.inputs[0].stage(Request(eager=request.eager)).then("sort", order)
+            rows = self.inputs[0].stage(Request(eager=request.eager))
+            return rows.then("sort", partial(order, columns=self.node.kept))
         self.notes = ["strategy: keep the best of each partition, and merge in a tree"]
         rows = self._materialized_late() or self.inputs[0].stage(Request())
-        return exchanges.gather(rows.then("top", slices.fold, order, order), "merge_top", order)
+        best = exchanges.gather(rows.then("top", slices.fold, order, order), "merge_top", order)
+        return best.then("select", tables.only, self.node.kept)
 
     def _materialized_late(self) -> Stage | None:
         """Read, of a wide scan, only the rows that a pass over the first key shows can be in the top K."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from acid import tables
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.sort import order_by
 from acid.kernels.window import partitioned, running, unpartitioned
@@ -11,7 +12,7 @@ from acid.physical.partitioning import exchanges
 from acid.physical.stage import PARTITION, Gather, Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
-from acid.plan.expr import WindowCall
+from acid.plan.expr import WindowCall, columns_of
 from acid.plan.expr.aggregates import is_running_by_rank
 from acid.plan.properties import ByRange, Partitioning
 
@@ -30,6 +31,9 @@ class Window(Operator[nodes.Window]):
         return [self.node.required]
 
     def lower(self, request: Request) -> Stage:
+        return self._with_calls().then("select", tables.only, list(self.node.schema))
+
+    def _with_calls(self) -> Stage:
         node, rows = self.node, self.inputs[0].stage(Request())
         lists = [node.schema[name] for name, call in node.calls.items() if call.name == "list"]
         items = Capacity(
@@ -41,7 +45,9 @@ class Window(Operator[nodes.Window]):
             return rows.then("window", partitioned.window, node.calls, node.ties, items)
         assert isinstance(node.required, ByRange)
         self.notes = ["strategy: sort each partition, and give it a summary of the others"]
-        rows = rows.then("sort", order_by.sort, node.required.keys, None)
+        used = columns_of(*node.calls.values())
+        carried = [name for name in node.input.schema if name in used or name not in node.dropped]
+        rows = rows.then("sort", order_by.sort, node.required.keys, None, carried)
         if not all(map(is_running_by_rank, node.calls.values())):
             return rows.then("window", unpartitioned.window, self._summaries(rows), node.calls, PARTITION, items)
         found = rows
@@ -62,7 +68,7 @@ class Window(Operator[nodes.Window]):
         shares = min(max(math.ceil(self.rows / entries), 1), rows.partitions)
         inputs = Gather(values, lambda task: [task // shares]), Gather(wanted, lambda _: [0])
         tallies = Stage("tally", rows.partitions * shares, running.tallies, (*inputs, call, PARTITION, shares))
-        return exchanges.deliver(tallies, rows.partitions)
+        return exchanges.shuffle(tallies, rows.partitions)
 
     def _summaries(self, rows: Stage) -> Stage:
         """Return, for each partition of the sorted rows, all that its frames need of the other partitions."""
@@ -71,8 +77,10 @@ class Window(Operator[nodes.Window]):
         coarse = exchanges.broadcast(coarse, partitions, "summaries")
         if not any(map(unpartitioned.needs_finer_summaries, calls.values())):
             return coarse
-        room = self.capacity("The span of one partition's frames in this window", _SHORTER_FRAME)
+        room = self.inputs[0].capacity(
+            "The span of one partition's frames in this window", _SHORTER_FRAME, 8 * len(calls)
+        )
         counts = rows.then("count", unpartitioned.count_finer, coarse, calls, PARTITION, room)
         counts = exchanges.broadcast(counts, partitions, "total")
         finer = rows.then("summarize", unpartitioned.finer_summaries, coarse, counts, calls, PARTITION, room)
-        return coarse.then("refine", unpartitioned.refined, exchanges.deliver(finer, partitions))
+        return coarse.then("refine", unpartitioned.refined, exchanges.shuffle(finer, partitions))

@@ -16,11 +16,12 @@ from acid.tuning import tuning
 Combine = Callable[[pa.Table], pa.Table] | None
 
 
-def shuffle(stage: Stage, partitions: int, name: str, combine: Combine = None) -> Stage:
-    """Deliver each row to the partition in its TO column, keeping the order of the sources.
+def shuffle(addressed: Stage, partitions: int, name: str = "gather") -> Stage:
+    """Deliver each row to the partition in its TO column, keeping the order of the sources. That column is dropped."""
+    return _moved(addressed if partitions > 1 else addressed.then("select", exchange.delivered), partitions, name)
 
-    Into one partition no such column is needed: it is a tree, with `combine` applied at every level.
-    """
+
+def _moved(stage: Stage, partitions: int, name: str, combine: Combine = None) -> Stage:
     levels = 1
     while tuning().shuffle_fan ** levels < max(stage.partitions, partitions):
         levels += 1
@@ -50,12 +51,9 @@ def _level(stage: Stage, groups: int, spans: int, new_spans: int, fan_in: int, f
     return Gather(stage, sources, (lambda task: task % new_spans % fan_out) if fan_out > 1 else None)
 
 
-def deliver(addressed: Stage, partitions: int) -> Stage:
-    return shuffle(addressed, partitions, "gather").then("arrive", exchange.delivered)
-
-
 def gather(stage: Stage, name: str, combine: Combine = None) -> Stage:
-    return stage if stage.partitions == 1 else shuffle(stage, 1, name, combine)
+    """Bring all the rows into one partition by a tree, with `combine` applied at every level."""
+    return stage if stage.partitions == 1 else _moved(stage, 1, name, combine)
 
 
 def broadcast(stage: Stage, partitions: int, name: str) -> Stage:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 
@@ -40,7 +40,7 @@ class Node(ABC):
 
     @cached_property
     def schema(self) -> Schema:
-        return {field.name: field for field in self.fields()}
+        return {each.name: each for each in self.fields()}
 
     @cached_property
     def properties(self) -> Properties:
@@ -108,6 +108,28 @@ class Unary(Node):
                 yield self.input.schema[expr.name].with_name(name)
             else:
                 yield pa.field(name, expr.type)
+
+
+@dataclass(frozen=True, eq=False)
+class Rearranging(Unary):
+    """This node copies its rows into another order, which is costly, so it leaves out the `dropped` columns."""
+
+    dropped: frozenset[str] = field(default=frozenset(), kw_only=True)
+
+    @property
+    def kept(self) -> list[str]:
+        return [name for name in self.input.schema if name not in self.dropped]
+
+    def fields(self) -> Iterable[pa.Field]:
+        return map(self.input.schema.__getitem__, self.kept)
+
+    def given(self, **changes: Any) -> Properties:
+        """Return the input's properties with these changes, as far as the columns that are kept can show them."""
+        properties = replace(self.input.properties, **changes)
+        return properties.renamed(self.input.as_columns(self.kept)) if self.dropped else properties
+
+    def producing(self, needed: Container[str]) -> Node:
+        return replace(self, dropped=frozenset(name for name in self.input.schema if name not in needed))
 
 
 def renames(items: Mapping[str, Expr]) -> dict[str, Column]:

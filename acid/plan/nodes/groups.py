@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from acid.plan.expr import AggregateCall, Column, Expr, SortKey, WindowCall
-from acid.plan.nodes.base import Node, Unary, renames
+from acid.plan.nodes.base import Node, Rearranging, Unary, renames
 from acid.plan.properties import Arrival, ByKey, ByRange, Properties, Single
 
 
@@ -42,7 +42,7 @@ class Aggregate(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class Window(Unary):
+class Window(Rearranging):
     """This node adds a column for each call. The calls share their partition keys or, with none, their order."""
 
     calls: Mapping[str, WindowCall]
@@ -59,19 +59,19 @@ class Window(Unary):
         return ByRange((*next(iter(self.calls.values())).order, *self.ties))
 
     def fields(self) -> Iterable[pa.Field]:
-        return (*self.input.schema.values(), *self.named(self.calls))
+        return (*super().fields(), *self.named(self.calls))
 
     def expressions(self) -> Iterable[Expr]:
         return (*self.calls.values(), *(key.expr for key in self.ties))
 
     def derive(self) -> Properties:
-        return replace(self.input.properties, partitioning=self.required, arrival=Arrival.ANY)
+        return self.given(partitioning=self.required, arrival=Arrival.ANY)
 
     def producing(self, needed: Container[str]) -> Node:
         if not (calls := {name: call for name, call in self.calls.items() if name in needed}):
             return self.input
         needs_ties = not self.partition or any(call.tells_ties_apart for call in calls.values())
-        return replace(self, calls=calls, ties=self.ties if needs_ties else ())
+        return Rearranging.producing(replace(self, calls=calls, ties=self.ties if needs_ties else ()), needed)
 
     def filterable(self, place: int) -> Mapping[str, Expr] | None:
         return {key.name: key for key in self.partition if isinstance(key, Column)} or None

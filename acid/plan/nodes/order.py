@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from acid.plan.expr import Expr, SortKey
-from acid.plan.nodes.base import Unary
+from acid.plan.nodes.base import Rearranging, Unary
 from acid.plan.properties import Arrival, ByRange, Properties, Single
 
 
@@ -20,7 +20,7 @@ class OrderBy(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class Sort(Unary):
+class Sort(Rearranging):
     """This node sorts by `keys`, which leave no ties. The rows after the first `limit` may be left out."""
 
     keys: tuple[SortKey, ...]
@@ -30,8 +30,7 @@ class Sort(Unary):
         return (key.expr for key in self.keys)
 
     def derive(self) -> Properties:
-        before = self.input.properties
-        return replace(before, ordering=self.keys, partitioning=ByRange(self.keys), arrival=Arrival.DECLARED)
+        return self.given(ordering=self.keys, partitioning=ByRange(self.keys), arrival=Arrival.DECLARED)
 
     def filterable(self, place: int) -> Mapping[str, Expr] | None:
         return self.as_columns() if self.limit is None else None
