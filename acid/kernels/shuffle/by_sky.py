@@ -55,13 +55,13 @@ def _spread_bits(x: int) -> int:
 
 
 @compiled
-def cells_at(ra: Floats, dec: Floats, order: int) -> Ints:
+def cells_at(ra: Floats, dec: Floats, order: int, cell: int) -> Ints:
     """NESTED HEALPix, by the equations of Gorski et al. (2005). This is many times quicker than cdshealpix.
 
     Each cell of this order is given as its first order-29 index.
-    A row with no position still needs a place, and gets that of the row before it.
+    A row with no position still needs a place, and gets that of the row before it, or else `cell`.
     """
-    cells, side, cell = np.empty(len(ra), np.int64), 1 << order, 0
+    cells, side = np.empty(len(ra), np.int64), 1 << order
     for row in range(len(ra)):
         if has_position(ra[row], dec[row]):
             quarters = ra[row] * (1 / 90)
@@ -83,9 +83,10 @@ def cells_at(ra: Floats, dec: Floats, order: int) -> Ints:
     return cells
 
 
-def located(table: pa.Table, position: Position) -> pa.Table:
+def located(table: pa.Table, position: Position, partition: int, partitions: int) -> pa.Table:
     """Return the rows in sky order, with their cells. Every later step then reads memory, or disk, in sequence."""
-    cells = cells_at(floats(table[position.ra]), floats(table[position.dec]), _ORDER)
+    anywhere = partition * (ranges.SKY_END // partitions)  # so that tables with no position at all do not pile up
+    cells = cells_at(floats(table[position.ra]), floats(table[position.dec]), _ORDER, anywhere)
     return sorted_by(table.append_column(CELL, pa.array(cells)), cells)[0]
 
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from acid.arrays import Ints, compiled, ints, whole
 from acid.errors import ExecutionError
 from acid.kernels.aggregate.reducers import as_lists
-from acid.kernels.aggregate.states import totals
+from acid.kernels.aggregate.states import sizes, totals
 from acid.kernels.expr.evaluate import evaluate
 from acid.kernels.hash.keys import Groups, KeyIndex, buckets_of, by_group, hash_rows, index_rows, known, scramble
 from acid.plan.expr import Expr, columns_of
@@ -94,13 +94,18 @@ def delivered(table: pa.Table) -> pa.Table:
     return table.drop_columns(TO)
 
 
-def row_total(table: pa.Table) -> pa.Table:
-    return pa.table({"rows": [table.num_rows]})
+def row_counts(table: pa.Table, partitions: int) -> pa.Table:
+    """Return how many of the rows go to each partition."""
+    return pa.table({"rows": sizes(Groups(ints(table[TO]), partitions)) if partitions > 1 else [table.num_rows]})
+
+
+def total_counts(counts: pa.Table, partitions: int) -> pa.Table:
+    return pa.table({"rows": ints(counts["rows"]).reshape(-1, partitions).sum(0)})
 
 
 def admit(table: pa.Table, counts: pa.Table, capacity: Capacity) -> pa.Table:
-    """Pass a partition's rows on, if the rows of all the partitions fit in one task."""
-    capacity.check(int(ints(counts["rows"]).sum()))
+    """Pass a partition's rows on, if every destination has room for all that it will get."""
+    capacity.check(int(ints(counts["rows"]).max()))
     return table
 
 

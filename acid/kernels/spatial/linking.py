@@ -22,7 +22,7 @@ class Hierarchy:
     """The tree over some rows with valid positions. Its methods give places in `rows`, which is in sky order."""
 
     def __init__(self, ra: Floats, dec: Floats, rows: Ints) -> None:
-        cells = cells_at(frozen(ra[rows]), frozen(dec[rows]), MAX_ORDER)
+        cells = cells_at(frozen(ra[rows]), frozen(dec[rows]), MAX_ORDER, 0)
         order = np.argsort(cells, kind="stable")
         self.rows, self.cells = rows[order], cells[order]
         tree, points = _tree(self.cells), _points(frozen(ra[self.rows]), frozen(dec[self.rows]))

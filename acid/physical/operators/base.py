@@ -181,8 +181,13 @@ class Operator(ABC, Generic[N]):
 
     @property
     def may_meet_crowds(self) -> bool:
-        """Whether it can give far more rows than it estimates."""
+        """Whether it is a match whose partners may be far more than it estimates."""
         return False
+
+    @property
+    def may_multiply_rows(self) -> bool:
+        """Whether it can give far more rows than it estimates."""
+        return self.may_meet_crowds
 
     def capacity(self, what: str, hint: str, extra_bytes: float = 0) -> Capacity:
         """Return how many of these rows one task can hold."""

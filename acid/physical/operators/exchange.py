@@ -66,7 +66,7 @@ class RangeExchange(Exchange[ByRange]):
     def lower(self, request: Request) -> Stage:
         keys, rows = self.required.keys, self.inputs[0].stage(Request())
         parts = self.resources.shares(self.rows * (self.row_bytes + GROUPING_BYTES))
-        if any(operator.may_meet_crowds for operator in self.descendants()):
+        if any(operator.may_multiply_rows for operator in self.descendants()):
             parts = max(parts, rows.partitions)
         if 1 in (parts, rows.partitions) or not keys:
             return exchanges.gather(rows, "gather")

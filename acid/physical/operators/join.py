@@ -19,7 +19,7 @@ from acid.physical.stage import Stage
 from acid.physical.statistics import estimates
 from acid.physical.statistics.costs import Load
 from acid.plan import nodes
-from acid.plan.expr import is_call
+from acid.plan.expr import Expr, is_call
 from acid.plan.properties import MAX_DISPLACEMENT, BySky, Partitioning
 from acid.sky.ranges import WHOLE_SKY, Ranges
 from acid.tuning import tuning
@@ -27,6 +27,10 @@ from acid.wording import in_bytes
 
 _KEY_ROW_BYTES = 24  # a key, and the two columns that give a row its order
 _PAIR_BYTES = 32  # its two row numbers, before and after a filter
+_COMMON_KEY = (
+    "If a common value such as -1 stands for no key, make it null with NULLIF(key, -1). "
+    "Or use a left join with the larger catalog first, and concat an anti join for the other side's unmatched rows."
+)
 Sides = tuple[Stage, Stage]
 
 
@@ -49,6 +53,10 @@ class Join(Pairing[nodes.Join]):
     @property
     def is_by_position(self) -> bool:
         return self.node.is_spatial
+
+    @property
+    def may_multiply_rows(self) -> bool:
+        return self.node.nest is None and self.node.how.gives_partners
 
     def lower(self, request: Request) -> Stage:
         node = self.node
@@ -85,11 +93,13 @@ class Join(Pairing[nodes.Join]):
             sum(side.rows * (side.row_bytes + estimates.GROUPING_BYTES) for side in self.inputs)
         )
         self.notes = [f"strategy: shuffle both sides by key, into {buckets:,} partitions"]
-        left, right = (
-            exchanges.shuffle(side.stage(Request()).then("address", exchange.address_for_join, keys, buckets), buckets)
-            for side, keys in zip(self.inputs, (self.node.left_keys, self.node.right_keys), strict=True)
-        )
-        return left, right
+
+        def by_key(side: AnyOperator, keys: Sequence[Expr]) -> Stage:
+            addressed = side.stage(Request()).then("address", exchange.address_for_join, keys, buckets)
+            capacity = side.capacity(f"One partition of {side.name} in this outer join", _COMMON_KEY)
+            return exchanges.shuffle(exchanges.admitted(addressed, buckets, capacity), buckets)
+
+        return by_key(self.left, self.node.left_keys), by_key(self.right, self.node.right_keys)
 
     def _filter_by_left_keys(self, request: Request) -> list[str]:
         """Read only those rows of a wide or remote right side that have a left key, if a first pass finds few keys.

@@ -86,6 +86,10 @@ class MapPartitions(Operator[nodes.MapPartitions]):
     def describe(cls, node: nodes.MapPartitions) -> Iterator[str]:
         yield f"MapPartitions {node.code}"
 
+    @property
+    def may_multiply_rows(self) -> bool:
+        return True
+
     def lower(self, request: Request) -> Stage:
         node, rows = self.node, self.inputs[0].stage(Request(eager=request.eager))
         fixed = node.position if node.moves_rows is False else None

@@ -22,7 +22,7 @@ from acid.physical.operators.exchange import Exchange
 from acid.physical.operators.memory_scan import density_of
 from acid.physical.partitioning import exchanges
 from acid.physical.partitioning.sky import SkyPartitioning
-from acid.physical.stage import Each, Gather, Stage
+from acid.physical.stage import PARTITION, Each, Gather, Stage
 from acid.physical.statistics import costs
 from acid.physical.statistics.costs import Load
 from acid.plan.nodes.scan import DERIVED_COLUMNS
@@ -35,6 +35,10 @@ from acid.wording import listed
 _RANGES_IN_ALL, _PLACES_IN_ALL = 200_000, 400_000  # in the summaries, which bounds the planner's memory
 _MOST_RANGES, _MOST_PLACES = 20_000, 20_000  # in one
 _FEW_PIECES = 2_000  # of sky, round which a thin margin is quick to work out
+_SENTINEL = (
+    "If a value such as 0 stands for no position, filter those rows out, or for a match make it null with NULLIF. "
+    "Otherwise give each worker more memory (mem_per_worker_gb)."
+)
 
 
 class SkyExchange(Exchange[BySky]):
@@ -42,7 +46,8 @@ class SkyExchange(Exchange[BySky]):
         super().__init__(rows, required)
         self._position = required.position
         assert self._position
-        self._located = rows.stage(Request()).then("locate", by_sky.located, self._position)
+        stage = rows.stage(Request())
+        self._located = stage.then("locate", by_sky.located, self._position, PARTITION, stage.partitions)
         self._summaries = self._summarize()
 
     def _summarize(self) -> list[Summary]:
@@ -65,6 +70,8 @@ class SkyExchange(Exchange[BySky]):
     def lower(self, request: Request) -> Stage:
         sky = request.sky
         assert sky
+        if self.planning.runner:
+            self.capacity("One position", _SENTINEL).check(self._most_at_one_place())
         routes, summaries = _routes(sky), self._summaries
         checksums = Each(lambda source: summaries[source].checksum)
         own_routes = Each(lambda source: _part(routes, summaries[source].sky))
@@ -74,6 +81,11 @@ class SkyExchange(Exchange[BySky]):
         parts = Gather(self._located.then("scatter", by_sky.scatter, *args), sources.__getitem__, int)
         fields = [*self.node.schema.values(), *[pa.field(OWN, DERIVED_COLUMNS[OWN])] * sky.flags_own]
         return Stage("tile", sky.partitions, by_sky.receive, (parts, tables.empty(fields)), sizes=sky.sizes)
+
+    def _most_at_one_place(self) -> int:
+        """Estimate the most rows that no cut of the sky can part."""
+        [(places, rows)] = self.samples(WHOLE_SKY)
+        return int(np.bincount(np.searchsorted(places, places), rows).max(initial=0))
 
     @property
     def unplaced(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -62,10 +63,15 @@ def broadcast(stage: Stage, partitions: int, name: str) -> Stage:
     return Stage(f"share_{name}", partitions, tables.concat, (Gather(whole, lambda _: [0]),))
 
 
+def admitted(stage: Stage, partitions: int, capacity: Capacity) -> Stage:
+    """Count the rows that will move to each of `partitions`, so that too many are refused before they reach one."""
+    total = partial(exchange.total_counts, partitions=partitions)
+    counts = gather(stage.then("count", exchange.row_counts, partitions), "total", total)
+    return stage.then("admit", exchange.admit, broadcast(counts, stage.partitions, "total"), capacity)
+
+
 def gather_if_it_fits(stage: Stage, name: str, capacity: Capacity) -> Stage:
-    """Count first, so that too many rows are refused before they reach one worker."""
-    counts = broadcast(stage.then("count", exchange.row_total), stage.partitions, "total")
-    return gather(stage.then("admit", exchange.admit, counts, capacity), name)
+    return gather(admitted(stage, 1, capacity), name)
 
 
 class Keyed(NamedTuple):

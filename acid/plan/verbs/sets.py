@@ -54,9 +54,7 @@ def set_operation(operation: str, branches: Sequence[Relation], *, keeps_duplica
     marked = [_marked(branch, side, literal(bool(place))) for place, branch in enumerate(branches)]
     rows = set_operation("union", marked, keeps_duplicates=True)
     if keeps_duplicates:  # the nth copy of a row on one side meets the nth on the other
-        rows = _marked(
-            rows, copy, aggregates.window("row_number", (), list(rows.items(rows.columns).values()), (), None)
-        )
+        rows = _marked(rows, copy, _earlier_copies(rows))
     in_second = rows.node.column(side)
     in_first = functions.call("not", in_second)
     seen = [
@@ -66,6 +64,12 @@ def set_operation(operation: str, branches: Sequence[Relation], *, keeps_duplica
     first, second = (groups.node.column(name) for name, _ in seen)
     kept = functions.call("and", first, second) if operation == "intersect" else functions.call("not", second)
     return select(where(groups, kept), list(groups.items(names).items()))
+
+
+def _earlier_copies(rows: Relation) -> Expr:
+    """Count the equal rows before each. PARTITION BY would need all the copies of a common row in one task."""
+    order = list(map(SortKey, rows.items(rows.columns).values()))
+    return functions.call("-", *(aggregates.window(name, (), (), order, None) for name in ("row_number", "rank")))
 
 
 def _placed_alike(branches: Sequence[Relation]) -> Sequence[Relation]:
