@@ -10,9 +10,12 @@ from acid.errors import ValidationError
 from acid.frontend import single_rows
 from acid.frontend.expressions import Binder
 from acid.frontend.join_radius import implied_bound
-from acid.frontend.joins import beside, join_on
+from acid.frontend.join_ranges import bound_from_ranges
+from acid.frontend.joins import beside, conjuncts, is_spatial, join_on
 from acid.frontend.scope import CorrelatedError, Scope
+from acid.plan import verbs
 from acid.plan.expr import Expr, columns_of, is_call, terms_of
+from acid.plan.expr.functions import all_of
 from acid.plan.properties import JoinKind
 from acid.plan.relation import Relation
 from acid.plan.verbs import joins
@@ -21,6 +24,19 @@ from acid.plan.verbs import joins
 def has_no_condition(join: exp.Join) -> bool:
     given = {key for key, part in join.args.items() if part}
     return given == {"this"} or (given == {"this", "kind"} and join.kind == "CROSS")
+
+
+def is_inner(join: exp.Join) -> bool:
+    """Whether the join is the same as a comma, with ON as a filter."""
+    if join.side or join.method or join.kind not in ("", "INNER") or not (on := join.args.get("on")):
+        return False
+    return not any(map(is_spatial, conjuncts(on)))
+
+
+def needs_every_row(join: exp.Join) -> bool:
+    """Whether leaving out some left rows early would change what the join gives for the others, or for right rows."""
+    options = (option.this.name.lower() for option in join.find_all(exp.Kwarg, exp.PropertyEQ))
+    return join.side in ("RIGHT", "FULL") or "mutual" in options
 
 
 def joined(operands: Sequence[Scope], terms: Sequence[exp.Expr], binder_of: Callable[[Scope], Binder]) -> Scope:
@@ -68,13 +84,20 @@ def _linked(
             continue
         except ValidationError as error:  # it may use an alias of the select list, which is not bound yet
             errors.append(error)
-    if links := [term for term in bound if _is_link(term, left, right)]:
+    if links := [term for term in bound if _is_link(term, left, right)] or bound_from_ranges(bound, left, right):
         return join_on(binder, [], left, right, JoinKind.INNER, links)
+    if may_count:  # a look-up by id may be written in WHERE
+        left, right = (_filtered(side, bound) for side in (left, right))
     if single_rows.among((left, right), binder.names if may_count else None):
         return single_rows.joined(left, right)
     if errors:
         raise errors[0]
     return None
+
+
+def _filtered(side: Relation, terms: Sequence[Expr]) -> Relation:
+    own = [term for term in terms if columns_of(term) and columns_of(term) <= side.node.schema.keys()]
+    return verbs.where(side, all_of(own)) if own else side
 
 
 def _is_link(term: Expr, left: Relation, right: Relation) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from acid.errors import ValidationError
+from acid.frontend.join_ranges import bound_from_ranges
 from acid.frontend.scope import Names
 from acid.plan.expr import Call, Expr, Literal, columns_of, is_call, literal
 from acid.plan.expr.functions import call
@@ -94,4 +95,4 @@ def constant_bound(terms: Sequence[Expr], left: Relation, right: Relation, names
                 )
             radius = min(_WHOLE_SKY, bound.within(size(bound.limit, signed=True)).radius)
             return [call("<=", call("separation", *bound.one, *bound.other), literal(float(radius)))]
-    return []
+    return bound_from_ranges(terms, left, right)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -94,11 +95,25 @@ class _Query:
                 if comma_joins.has_no_condition(join):
                     operands.append(operand)
                     continue
+                early = [] if any(map(comma_joins.needs_every_row, clauses[place:])) else terms
                 if place and clauses[place - 1].kind == "CROSS":  # which binds as tightly as any JOIN
-                    pads_left = any(later.side in ("RIGHT", "FULL") for later in clauses[place:])
-                    operands = [comma_joins.joined(operands, [] if pads_left else terms, self._binder)]
-                operands[-1] = self._joined_on(operands[-1], join, operand)
+                    operands = [comma_joins.joined(operands, early, self._binder)]
+                try:
+                    operands[-1] = self._joined_on(operands[-1], join, operand)
+                except ValidationError:
+                    if not (both := self._joined_by_comma(operands[-1], join, operand, early)):
+                        raise
+                    operands[-1] = both
         return comma_joins.joined(operands, terms, self._binder) if operands[1:] else operands[0]
+
+    def _joined_by_comma(self, left: Scope, join: exp.Join, right: Scope, terms: list[exp.Expr]) -> Scope | None:
+        """An inner join that cannot run on ON alone may run as `FROM a, b`, where WHERE too can link the sides."""
+        if comma_joins.is_inner(join):
+            with suppress(ValidationError):
+                both = comma_joins.joined([left, right], [*conjuncts(on := join.args["on"]), *terms], self._binder)
+                binder, _ = self._with_scalars(self._binder(both), subqueries.in_clause(on))
+                return binder.scope.over(verbs.where(binder.scope.rows, binder.bind(on)))
+        return None
 
     def _joined_on(self, left: Scope, join: exp.Join, right: Scope) -> Scope:
         """A subquery in ON is joined to one side first: to the right if it tests a value there, or else to the left."""
@@ -106,6 +121,11 @@ class _Query:
         theirs = [
             node for node in nodes if isinstance(node, exp.In | exp.Binary) and comma_joins.uses(node.this, right)
         ]
+        if any(comma_joins.uses(node.this, left) for node in theirs):
+            raise ValidationError(
+                "In this ON, a value that is compared with a subquery can come from only one side.",
+                "Name each column's table, or move the test to WHERE.",
+            )
         own, _ = self._with_scalars(self._binder(left), [node for node in nodes if node not in theirs])
         other, _ = self._with_scalars(self._binder(right), theirs)
         apart, names = joins.set_apart(own.scope.rows, other.scope.rows)

@@ -83,6 +83,11 @@ QUERIES = [
     f"SELECT x, source_id FROM {T} JOIN {G} ON 1.5 > {APART} / ((error + ABS(r)) / 3600)",
     f"SELECT x, source_id FROM {T} JOIN {G} ON {APART} * 3600 < (SELECT MAX(r) FROM tap_upload.t)",
     f'SELECT x, Source FROM {T} JOIN "I/355/gaiadr3" v ON DISTANCE(ra, dec, v.RAJ2000, v.DEJ2000) < 0.0005',
+    f"SELECT x, source_id FROM {T} LEFT JOIN {G} ON ABS(g.ra - t.ra - 5) < 9 AND g.dec - t.dec BETWEEN -2 AND 20",
+    f"SELECT x, source_id FROM {T}, {G} WHERE g.ra - t.ra BETWEEN -1 AND 9 AND 4 >= ABS(t.dec - g.dec)",
+    f"SELECT x, source_id FROM {T} JOIN {G} ON r > error WHERE {APART} < 0.001",
+    f"SELECT x, error FROM {T} JOIN {G} ON r > error - 1 WHERE source_id = 7",
+    f"SELECT x FROM {T} JOIN {G} ON x = source_id AND r + error > ALL (SELECT error FROM gaiadr3.gaia_source)",
 ]
 
 
@@ -136,6 +141,9 @@ def test_a_name_means_the_same_in_a_link_as_in_where(archives):
         ("SELECT 1 FROM gaiadr3.gaia_source JOIN gaiadr3.gaia_source USING (source_id)", "both called"),
         (f"SELECT 1 FROM {G}, {T} WHERE x < source_id", "ON a.id = b.id"),
         (f"SELECT 1 FROM {T} JOIN (SELECT * FROM {G} WHERE source_id < 2) g ON x < source_id", "needs an equality"),
+        (f"SELECT 1 FROM {G}, {T} WHERE g.ra - t.ra < 1 AND ABS(g.dec - t.dec) < 1", "Nothing links"),
+        (f"SELECT 1 FROM {G} LEFT JOIN {T} ON r > error WHERE x = source_id", "needs an equality"),
+        (f"SELECT 1 FROM {G} LEFT JOIN {T} ON x = source_id AND r + error IN (SELECT 1)", "only one side"),
         (f"SELECT 1 FROM {G}, {T} WHERE xx = source_id", "Unknown column 'xx'"),
         (f"SELECT 1 FROM {G}, {T} WHERE ra = x", "more than one table"),
         (f"SELECT 1 FROM {T} NATURAL JOIN gaiadr3.parameters", "no column in common"),

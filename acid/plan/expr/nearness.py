@@ -43,8 +43,13 @@ def distance_bound(term: Expr) -> Bound | None:
     apart, scale = _unscaled(scaled)
     if not (isinstance(apart, Call) and apart.name in _ARCSEC and 0 < scale < math.inf):
         return None
-    parts = tuple(arg.args[0] if is_call(arg, "cast") and arg.type == FLOAT else arg for arg in apart.args)
+    parts = tuple(map(uncast, apart.args))
     return Bound(parts[:2], parts[2:], limit, _ARCSEC[apart.name] / scale)
+
+
+def uncast(expr: Expr) -> Expr:
+    """Return a coordinate as it was before it was widened to double precision."""
+    return expr.args[0] if is_call(expr, "cast") and expr.type == FLOAT else expr
 
 
 def _unscaled(expr: Expr) -> tuple[Expr, float]:
