@@ -47,7 +47,7 @@ def listed(places: Sequence[UPath]) -> list[Listed]:
             raise RegistryError(
                 f"No table file matches {locations.printable(place)}.", "Check the path and the working directory."
             )
-        found |= {locations.printable(file.path): file for file in files}
+        found |= {locations.identity(file.path): file for file in files}
     return list(found.values())
 
 

@@ -94,6 +94,21 @@ def test_with_no_room_on_disk_the_server_is_asked_again(db, site, monkeypatch):
     assert fetched_again(db, site, "match with no margin")
 
 
+def test_files_at_one_address_with_other_options_share_nothing(db, tmp_path):
+    def by_release(request):
+        path, _, release = request.path.partition("?release=")
+        request.path = f"/{release}{path}"
+
+    for release in (1, 2):
+        skies.write_catalog(tmp_path / f"{release}/sky", skies.points([10.0], [20.0], release=[release]))
+        (tmp_path / f"{release}/list.csv").write_text(f"ra,dec,release\n10,20,{release}\n")
+    with http_server(tmp_path, fault=by_release) as server:
+        both = acid.concat([db.open(f"{server.url}/sky?release={release}") for release in (1, 2)])
+        assert sorted(both.to_arrow()["release"].to_pylist()) == [1, 2]
+        lists = db.open([f"{server.url}/list.csv?release={release}" for release in (1, 2)])
+        assert sorted(lists.to_arrow()["release"].to_pylist()) == [1, 2]
+
+
 def test_a_worker_that_has_gone_leaves_the_task_to_ask_the_server(processes, site):
     def remember(address, dask_worker):
         holders._workers.get = lambda query, known={dask_worker.address: True, address: True}: known

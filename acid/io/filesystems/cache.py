@@ -6,7 +6,6 @@ take no lock: a part that is half written, damaged or gone counts as one that wa
 
 import fcntl
 import hashlib
-import json
 import os
 import stat
 import zlib
@@ -63,10 +62,8 @@ class CachedFile:
     def of(cls, path: UPath) -> Self | None:
         """Return None if no cache is named, or if this machine cannot use it."""
         if setting := locations.cache_of(path):
-            # The options count too: they may name another server, or change what this one sends.
-            options = json.dumps(locations.fsspec_options(path), sort_keys=True, default=lambda value: str(type(value)))
             with suppress(OSError):
-                return cls(_private_directory(setting), setting.limit, _digest(locations.printable(path) + options))
+                return cls(_private_directory(setting), setting.limit, _digest(locations.identity(path)))
         return None
 
     def is_known(self) -> bool:

@@ -1,6 +1,8 @@
 """Paths and URLs. Credentials move from a URL into its storage options, so that its text is safe to show."""
 
 import base64
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -167,6 +169,19 @@ def printable(root: UPath, path: str = "") -> str:
         parts = urlsplit(str(place))
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return str(place)
+
+
+def identity(root: UPath, path: str = "") -> str:
+    """Return a name for a file that is the same in every process, and holds no secret.
+
+    The options count too: they may name another server, or change what this one sends.
+    """
+    options = json.dumps(fsspec_options(root), sort_keys=True, default=_plain)
+    return f"{hashlib.sha256(options.encode()).hexdigest()[:32]} {printable(root, path)}"
+
+
+def _plain(option: object) -> object:
+    return dict(option) if isinstance(option, Mapping) else str(type(option))
 
 
 def redact(text: str, root: UPath | None = None) -> str:

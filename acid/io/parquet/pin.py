@@ -47,7 +47,7 @@ class Pin(NamedTuple):
             raise Changed(_CHANGED)
         # A server's times are in whole seconds, if it gives any. One that cuts out columns has a version for each cut.
         if isinstance(contents, RemoteContents) and (version := contents.server_version):
-            first = _first_seen.setdefault((self.began_ns, str(contents.path), contents.opening.columns), version, 1)
+            first = _first_seen.setdefault((self.began_ns, contents.key[1], contents.opening.columns), version, 1)
             if first != version:
                 raise Changed(_CHANGED)
 

@@ -51,7 +51,7 @@ class Handover(NamedTuple):
     parts: list[Part]
 
 
-Key: TypeAlias = tuple[str, str]  # a query, and a file's location
+Key: TypeAlias = tuple[str, str]  # a query, and a file's identity
 Relay: TypeAlias = Callable[[Sequence[Span]], Handover | None]
 ANYHOW = Opening()
 planned_query = ContextVar("planned_query", default="")  # whose tasks may want again what its planner fetches
@@ -64,7 +64,7 @@ class RemoteContents:
 
     def __init__(self, path: UPath, opening: Opening, relay: Relay | None = None) -> None:
         self.path, self.opening, self.relay = path, opening, relay
-        self.key: Key = opening.query, locations.printable(path)
+        self.key: Key = opening.query, locations.identity(path)
         self._file: RangeFile
         self._lock = threading.Lock()
         self._readers = self._expected = self.spilled_bytes = 0

@@ -39,7 +39,7 @@ class Readers:
         if locations.is_local(tiles.root):
             return 1
         is_planned = (
-            bool(self._planned) and locations.printable(tiles.root, tiles.path(tile)).rstrip("/") in self._planned
+            bool(self._planned) and locations.identity(tiles.root, tiles.path(tile)).rstrip("/") in self._planned
         )
         return max(int(self._of(tiles)[tile]), 1 + is_planned)
 
