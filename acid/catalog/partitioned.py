@@ -28,6 +28,8 @@ class LazyTable(NamedTuple):
     rows: int  # an estimate
     name: str = "table"
     position: tuple[str, str] | None = None  # the columns that the library takes for it
+    catalog_type: str = "object"
+    default_columns: list[str] | None = None
 
 
 class PartitionedSource(PiecewiseSource):
@@ -46,6 +48,7 @@ class PartitionedSource(PiecewiseSource):
             for field in self._placing.placed(rows).table.schema
         )
         self.name, self.position = name, self._placing.position
+        self.catalog_type, self.default_columns = table.catalog_type, table.default_columns
         self.size = self.rows * max(sample.nbytes / max(sample.num_rows, 1), 8 * sample.num_columns)
         self.summary = f"{len(self._partitions):,} partitions of a {type(table.owner).__name__}"
 

@@ -79,6 +79,8 @@ class Source(ABC):
 
     is_tiled: ClassVar[bool] = False  # stored by HEALPix pixel; other rows keep the order that they are given in
     healpix: HealpixColumn | None = None
+    catalog_type: str = "object"  # as HATS has it; this and the default columns pass to a catalog saved from it
+    default_columns: list[str] | None = None
     name: str
     schema: pa.Schema
     position: Position | None

@@ -41,7 +41,12 @@ def adapted(given: Any) -> Any:
         return table
     about = given.hc_structure.catalog_info
     has_position = {about.ra_column, about.dec_column} <= set(given.columns)
-    return table._replace(name=given.name, position=(about.ra_column, about.dec_column) if has_position else None)
+    return table._replace(
+        name=given.name,
+        position=(about.ra_column, about.dec_column) if has_position else None,
+        catalog_type=about.catalog_type,
+        default_columns=about.default_columns,
+    )
 
 
 def _compute(key: Any, graph: Mapping[Any, Any], persisted: list[Any], is_lsdb: bool, _: Sequence[str]) -> pa.Table:

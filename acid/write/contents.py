@@ -8,7 +8,7 @@ import pyarrow as pa
 from acid import datatypes
 from acid.arrays import Ints
 from acid.catalog.hats.schema import PARTITION_COLUMNS
-from acid.catalog.hats.source import HatsSource
+from acid.catalog.sources import Source
 from acid.columns import HEALPIX_29
 from acid.errors import OutputError
 from acid.io.parquet.encoding import leaf_columns
@@ -98,10 +98,10 @@ def _inherited(rows: Relation, schema: pa.Schema, position: list[str]) -> dict[s
 
     LSDB loads only the default columns, so those that the query made are added to them.
     """
-    if not isinstance(source := rows.origin.maker, HatsSource):
+    if not isinstance(source := rows.origin.maker, Source):
         return {"catalog_type": "object"}
-    about: dict[str, Any] = {"catalog_type": "source" if source.properties.catalog_type == "source" else "object"}
-    if earlier := source.properties.default_columns:
+    about: dict[str, Any] = {"catalog_type": "source" if source.catalog_type == "source" else "object"}
+    if earlier := source.default_columns:
         parts = [f"{field.name}.{part.name}" for field in schema for part in datatypes.subfields(field.type)]
         made = [name for name in schema.names[1:] if name not in source.schema.names]
         kept = [name for name in earlier if name in schema.names or name in parts]

@@ -77,9 +77,12 @@ def test_the_type_and_default_columns_are_kept(db, tmp_path):
     source = skies.write_catalog(tmp_path / "sky", ROWS)
     about = hats.read_hats(source).catalog_info
     about.copy_and_update(catalog_type="source", default_columns=["id", "ra", "dec", "name"]).to_properties_file(source)
-    query = db.open(source).select("id, ra, dec, mag, mag * 2 AS twice")
-    for options in ({}, {"append": True}):
-        query.save(tmp_path / "out", **options)
+    for given, options in [
+        (lsdb.open_catalog(source, columns="all"), {}),
+        (source, {"overwrite": True}),
+        (source, {"append": True}),
+    ]:
+        db.open(given).select("id, ra, dec, mag, mag * 2 AS twice").save(tmp_path / "out", **options)
         saved = lsdb.open_catalog(tmp_path / "out")
         assert saved.hc_structure.catalog_info.catalog_type == "source"
         assert np.array_equal(saved.columns, ["id", "ra", "dec", "twice"])

@@ -50,6 +50,7 @@ class HatsSource(TiledSource):
                 raise RegistryError(f"The collection {self.name!r} lacks its catalog. {error.message}") from None
         self.properties = properties = self._files[-1].properties()
         self._check_kind()
+        self.catalog_type, self.default_columns = properties.catalog_type, properties.default_columns
         self.tiles = self._files[-1].tiles(properties)
         self.schema = self._files[-1].schema(self.tiles)
         self.position = self._position(ra, dec)
