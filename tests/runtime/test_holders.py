@@ -1,16 +1,21 @@
 """No query fetches a byte twice, whichever processes its tasks run in, and however little memory they have."""
 
+import shutil
 import socket
+from functools import cache
+from itertools import chain, repeat
+from types import SimpleNamespace
 
 import astropy.units as u
 import numpy as np
 import pytest
 
 import acid
+from acid.io.filesystems import locations
 from acid.io.parquet import remote_contents
 from acid.io.parquet.cache import Cache
 from acid.io.parquet.remote_contents import RemoteContents
-from acid.runtime.clusters import holders
+from acid.runtime.clusters import dask_private, holders
 from tests import clusters, skies
 from tests.servers import http_server, isolated  # noqa: F401
 
@@ -54,17 +59,26 @@ def processes():
         yield connection
 
 
+def opened(db, root, query):
+    return QUERIES[query](db.open(f"{root}/stars", alias="stars"), db.open(f"{root}/ir", alias="ir"))
+
+
+def in_order(query):
+    return query.to_arrow().sort_by([(name, "ascending") for name in query.columns])
+
+
+@cache
+def local_rows(site, query):
+    with acid.Connection([], workers=1, progress=False) as db:
+        return in_order(opened(db, site, query))
+
+
 def fetched_again(db, site, query):
     """Check the query's rows against those of the local files, and count the bytes that the server sent again."""
     with http_server(site) as server:
-        skies.shrink(db, 1 << 18)
-        local, remote = (
-            QUERIES[query](db.open(f"{root}/stars", alias="stars"), db.open(f"{root}/ir", alias="ir"))
-            for root in (site, server.url)
-        )
+        remote = opened(skies.shrink(db, 1 << 18), server.url, query)
         server.spans.clear()
-        order = [(name, "ascending") for name in local.columns]
-        assert remote.to_arrow().sort_by(order).equals(local.to_arrow().sort_by(order))
+        assert in_order(remote).equals(local_rows(site, query))
         return server.repeated_bytes()
 
 
@@ -90,8 +104,27 @@ def test_bytes_that_do_not_fit_in_memory_are_spilled(db, site, monkeypatch, quer
 
 def test_with_no_room_on_disk_the_server_is_asked_again(db, site, monkeypatch):
     monkeypatch.setattr(remote_contents, "_recent", Cache(1000, evicted=RemoteContents.spill))
-    monkeypatch.setattr(remote_contents, "_DISK_SHARE", 0)
+    free = chain([3 << 30], repeat(2 << 30))  # other processes take the query's whole share
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=next(free)))
     assert fetched_again(db, site, "match with no margin")
+
+
+def test_a_graph_that_is_left_half_run_frees_its_files_while_other_queries_go_on(db, site, monkeypatch):
+    def is_freed():
+        busy.prefetch(())
+        return {each.key[0] for each in (*remote_contents._kept.values(), *remote_contents._recent.values())} == {
+            "busy"
+        }
+
+    monkeypatch.setattr(remote_contents, "_active", Cache(10, 0.05, evicted=remote_contents.forget))
+    with http_server(site) as server:
+        stars = skies.shrink(db, 1 << 18).open(f"{server.url}/stars")
+        frame = acid.concat([stars.where("a < 0.1"), stars.where("b < 0.1")]).to_dask()
+        assert len(frame.partitions[0].compute(scheduler="sync"))
+        path = locations.locate(f"{server.url}/stars/partition_info.csv")
+        busy = remote_contents.open_remote(path, remote_contents.Opening("busy"))
+        clusters.until(is_freed)
+    remote_contents.forget("busy")
 
 
 def test_files_at_one_address_with_other_options_share_nothing(db, tmp_path):
@@ -111,7 +144,12 @@ def test_files_at_one_address_with_other_options_share_nothing(db, tmp_path):
 
 def test_a_worker_that_has_gone_leaves_the_task_to_ask_the_server(processes, site):
     def remember(address, dask_worker):
+        dask_private._CONNECT_SECONDS /= 10
         holders._workers.get = lambda query, known={dask_worker.address: True, address: True}: known
+
+    def restore():
+        dask_private._CONNECT_SECONDS *= 10
+        del holders._workers.get
 
     client = processes.session.engine._embedded.client
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -120,4 +158,4 @@ def test_a_worker_that_has_gone_leaves_the_task_to_ask_the_server(processes, sit
             assert fetched_again(processes, site, "match with no margin")
             assert any(client.run(lambda: False in holders._workers.get("").values()).values())
         finally:
-            client.run(lambda: delattr(holders._workers, "get"))
+            client.run(restore)

@@ -73,8 +73,8 @@ class RangeFile(io.RawIOBase):
         spans = [(part.start, part.stop) for part in list(self._held)] if spans is None else spans
         return [Part(start, bytes(self.view(start, stop)), self._version) for start, stop in spans]
 
-    def spill(self, directory: str) -> int:
-        """Move the bytes in memory to a mapped file, and count them. It has no name, so it goes with this object."""
+    def spill(self, directory: str) -> None:
+        """Move the bytes in memory to a mapped file. It has no name, so it goes with this object."""
         with self._lock, NamedTemporaryFile(dir=directory) as file:
             moved = {place: part for place, part in enumerate(self._held) if isinstance(part.data, bytes)}
             file.writelines(part.data for part in moved.values())
@@ -83,7 +83,6 @@ class RangeFile(io.RawIOBase):
                 for place, part in moved.items():
                     view = memoryview(mapped.read_buffer(len(part.data))).cast("B")
                     self._held[place] = part._replace(data=cast(bytes, view))
-            return file.tell()
 
     def prefetch(self, spans: Sequence[Span]) -> None:
         """Fetch side by side whatever is not yet held of these (start, stop) spans, which may overlap."""

@@ -28,10 +28,11 @@ from acid.io.parquet.faults import CUT_SHORT
 from acid.io.parquet.steps import Span
 
 _MEMORY_BYTES = 128 << 20  # that a process keeps of remote files
-_KEPT_FILES = 10_000  # each may be mapped, and Linux allows a process 65,530 mappings
+_SCRATCH_FILES = 30_000  # each is mapped, and Linux allows a process 65,530 mappings
 _DISK_SHARE = 1 / 3  # of the room on the scratch disk, which Dask needs too
 _STREAMED_BYTES = 32 << 20
-_IDLE_SECONDS = 300.0  # for a query whose end is never announced
+_QUERIES = 1000
+_IDLE_SECONDS = 300.0  # for a query whose end is never announced, or whose tasks outlast it
 _UNCOUNTED = sys.maxsize  # readers, which keeps a file until its query ends
 
 
@@ -67,7 +68,7 @@ class RemoteContents:
         self.key: Key = opening.query, locations.identity(path)
         self._file: RangeFile
         self._lock = threading.Lock()
-        self._readers = self._expected = self.spilled_bytes = 0
+        self._readers = self._expected = self._spills = 0
         self.size = -1
         self.version: Hashable = object()  # so what is learned about it is used for this opening alone
 
@@ -80,11 +81,14 @@ class RemoteContents:
                 self.size = self._file.size
             self._readers, self._expected = self._readers + bool(readers), max(self._expected, readers)
             if self.opening.query and not self.relay and (not readers or self._readers < self._expected):
-                _kept.put(self.key, self, 1)
+                self._keep()
             elif not self.relay:
                 _kept.discard(self.key)
         self._account()
         return self
+
+    def _keep(self) -> None:
+        _kept.put(self.key, self, max(self._spills, 1))
 
     def _relayed(self, spans: Sequence[Span]) -> list[Part] | None:
         return answer.parts if self.relay and (answer := self.relay(spans)) else None
@@ -117,7 +121,8 @@ class RemoteContents:
         self._account()
 
     def _account(self) -> None:
-        if self.opening.query:
+        if query := self.opening.query:
+            _active.put(query, query, 1)
             _recent.put(self.key, self, self._file.held_bytes, first_to_go=_kept.get(self.key) is not self)
 
     def read(self, spans: Sequence[Span]) -> NDArray[np.uint8]:
@@ -139,12 +144,14 @@ class RemoteContents:
         """Move what has been fetched to the scratch disk, if another reader is to come and there is room."""
         if self.size < 0 or _kept.get(self.key) is not self:
             return False
+        if not (size := self._file.held_bytes):
+            return True
         with suppress(OSError):
-            if scratch := listener().scratch:
-                used = sum(each.spilled_bytes for each in _kept.values())
-                if used + self._file.held_bytes <= _DISK_SHARE * (used + shutil.disk_usage(scratch).free):
-                    self.spilled_bytes += self._file.spill(scratch)
-                    return True
+            if (scratch := listener().scratch) and size <= _disk_room(self.opening.query, scratch):
+                self._file.spill(scratch)
+                self._spills += 1
+                self._keep()
+                return True
         _kept.discard(self.key)
         return False
 
@@ -177,8 +184,10 @@ class _Position(io.RawIOBase):
         return True
 
 
-_recent: Cache[RemoteContents] = Cache(_MEMORY_BYTES, _IDLE_SECONDS, evicted=RemoteContents.spill)
-_kept: Cache[RemoteContents] = Cache(_KEPT_FILES, _IDLE_SECONDS)  # for readers that are still to come
+def _disk_room(query: str, scratch: str) -> float:
+    """Return what a query may still spill. This goes by the disk's free space, which other processes use up too."""
+    free = shutil.disk_usage(scratch).free
+    return free - (1 - _DISK_SHARE) * _free_at_first.setdefault((query, scratch), free, 1)
 
 
 def open_remote(path: UPath, opening: Opening) -> RemoteContents:
@@ -226,3 +235,9 @@ def forget(query: str) -> None:
         for contents in cache.values():
             if contents.key[0].startswith(query):
                 cache.discard(contents.key)
+
+
+_recent: Cache[RemoteContents] = Cache(_MEMORY_BYTES, evicted=RemoteContents.spill)
+_kept: Cache[RemoteContents] = Cache(_SCRATCH_FILES)  # for readers that are still to come
+_active: Cache[str] = Cache(_QUERIES, _IDLE_SECONDS, evicted=forget)
+_free_at_first: Cache[int] = Cache(_QUERIES)

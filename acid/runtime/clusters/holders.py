@@ -7,8 +7,9 @@ the server itself.
 import asyncio
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -80,7 +81,10 @@ def _claim(key: Key, address: str) -> str:
 async def _in_a_thread(function: Callable[..., T], *args: Any, dask_worker: Worker) -> T | None:
     """An error is left for the asker to meet for itself, since Dask would log it with the path's credentials."""
     with suppress(Exception), traffic.reported_to(traffic.Listener(dask_worker.local_directory)):
-        return await asyncio.to_thread(function, *args)
+        # The loop's own pool is sized by the cores, which would bound the requests in flight.
+        done = (pool := ThreadPoolExecutor(1, "acid-holder")).submit(copy_context().run, function, *args)
+        pool.shutdown(wait=False)
+        return await asyncio.wrap_future(done)
     return None
 
 
