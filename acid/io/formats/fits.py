@@ -161,8 +161,10 @@ def _rows_of(file: IO[bytes], size: int) -> bytes:
 
 
 def _is_plain(column: Any) -> bool:
-    is_scaled = column.bzero or column.bscale not in (None, 1)
-    return column.format.format in "ABIJKEDCM" and not (is_scaled or column.dim or column.format.p_format)
+    """Whether the column can be taken as it is stored. For any other, astropy reads the whole table again."""
+    if column.bzero or column.bscale not in (None, 1) or column.format.p_format:
+        return False
+    return column.format.format in "LBIJKEDCM" or (column.format.format == "A" and not column.dim)
 
 
 def _by_astropy(hdu: Any) -> pa.Table:
@@ -180,11 +182,14 @@ def _binary_column(column: Any, stored: Any, values: Any) -> pa.Array:
         return _varying(column, values)
     if values.dtype.kind in "SU":
         return _text(np.asarray(values))
-    if values.dtype.kind == "f" and values.ndim == 1:
-        return _floats(np.ascontiguousarray(values, values.dtype.newbyteorder("=")))
+    if values.dtype.kind == "f" and values.ndim <= 2:
+        items = _floats(np.ascontiguousarray(values, values.dtype.newbyteorder("=")).ravel())
+        if values.ndim == 1:
+            return items
+        return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32) * values.shape[1], items)
     missing = np.isnan(values) if values.dtype.kind in "fc" else np.False_
     if column.format.format == "L":
-        missing = stored == 0
+        values, missing = stored == ord("T"), stored == 0
     elif isinstance(column.null, int | np.integer) and stored.dtype.kind in "iu":
         missing = stored == column.null
         if column.bzero and not missing.any() and column.null != np.iinfo(stored.dtype).max:
