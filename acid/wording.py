@@ -13,6 +13,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_bytes(count: float) -> str:
+    count = float(f"{count:.3g}")  # first, or 999,600 would become 1e+03 kB
     power = min(int(math.log10(max(count, 1))) // 3, 5)
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 

@@ -139,6 +139,11 @@ def test_explain_estimates_the_bytes_to_fetch(db, tmp_path, columns, radius):
     assert "to fetch" not in db.open(tmp_path / "even").explain()
 
 
+def test_explain_gives_a_bound_for_a_top_k(db, site):
+    with http_server(site) as server:
+        assert "to fetch: up to" in shrink(db, 1 << 22).open(f"{server.url}/bare").sort("c0").limit(3).explain()
+
+
 def near(left, right, **options):
     return left.crossmatch(right, radius=3 * u.arcsec, **options)
 

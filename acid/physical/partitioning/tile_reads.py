@@ -44,6 +44,8 @@ class TileReads:
     The `deferred` columns are not read with the rows, but by `attach`.
     """
 
+    _is_by_id = False  # whether an earlier pass names the rows to read
+
     def __init__(
         self,
         scan: Scan,
@@ -127,6 +129,7 @@ class TileReads:
 
     def fetch(self, ids: Stage) -> Stage:
         """Return a stage that reads only those rows of each partition that an earlier pass has named."""
+        self._is_by_id = True
         return ids.then(f"fetch_{self.source.name}", read.fetch, self.reading, Each(self._leaves))
 
     def attach(self, rows: Stage, row_id: str, stored: Mapping[str, str], columns: tuple[str, ...]) -> Stage:
@@ -390,7 +393,7 @@ class TileReads:
         if (size := fetched_bytes(source, tiles, sky, names)) is None:
             return
         size += len(tiles) * self.reading.opening(self._wants_little or bool(scan.terms), len(tiles)).tail
-        is_bound = scan.limit is not None or not all(map(tests_a_region, scan.terms))
+        is_bound = self._is_by_id or scan.limit is not None or not all(map(tests_a_region, scan.terms))
         later = fetched_bytes(source, tiles, sky, self._deferred) if self._deferred else None
         more = f", and then up to {in_bytes(later)} for the rows that are left" if later else ""
         yield f"to fetch: {'up to' if is_bound else 'about'} {in_bytes(size)}{more}"
