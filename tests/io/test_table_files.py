@@ -301,6 +301,28 @@ def test_sextractor_catalogs_open_under_any_name(tmp_path):
         assert db.open(tmp_path / "test.cat", table=4).to_pylist() == [{"n": 1}]
 
 
+@pytest.mark.parametrize(("above", "below"), [("", ""), ("# 2019 release\n", "#\n")])
+def test_any_header_that_numbers_its_columns(source, above, below):
+    header = f"{above}# 1 id  Identifier\n# 2 flux  Total flux [counts/s]\n# 3 z  Redshift\n{below}"
+    table = source(header + "a 2.5 3.5\n").table
+    assert table.to_pylist() == [{"id": "a", "flux": 2.5, "z": 3.5}]
+    for rest in ("a b\n1 2\n", "# a b\n1 2\n"):  # these make the comments notes
+        assert source(header + rest).table.to_pylist() == [{"a": 1, "b": 2}]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("KM/S", "km/s"), ("MAS/YR", "mas/yr"), ("JY/BEAM", "Jy/beam"), ("ergs/cm**2/s", "erg/cm2/s")],
+)
+def test_old_spellings_of_units(source, written, meant):
+    assert source(hdu({"TUNIT1": written}, x=[1.0])).table.field("x").metadata[b"unit"].decode() == u.Unit(meant)
+
+
+def test_a_vizier_row_may_be_all_nulls(source):
+    table = source("#RESOURCE=x\nB|V\n--|--\n 1| 2\n  |  \n 3| 4\n|\n").table
+    assert table.to_pydict() == {"B": [1, None, 3], "V": [2, None, 4]}
+
+
 def test_a_workbook(source):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
@@ -379,6 +401,11 @@ def test_nulls_in_a_fits_ascii_table(source, tmp_path):
     table = source(stream.getvalue().replace(b"77777777.0", b" " * 10), "a.fits").table
     assert table.to_pydict() == {"n": [1, None, None], "x": [0, None, None]}
     assert table.field("x").metadata == {b"unit": b"deg"}
+
+
+def test_a_fits_ascii_table_may_imply_the_decimal_point(source):
+    fits.TableHDU.from_columns([fits.Column("x", "F6.2", array=[12.34, 5])]).writeto(stream := io.BytesIO())
+    assert source(stream.getvalue().replace(b"12.34", b" 1234"), "a.fits").table["x"].to_pylist() == [12.34, 5]
 
 
 def test_a_complex_column_and_masks_that_astropy_stores_apart(source):

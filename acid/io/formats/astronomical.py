@@ -1,5 +1,6 @@
 """What the readers and writers that call astropy share. They import astropy's modules on use, for each is slow."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,8 +23,16 @@ _OLD_UNITS = {
         "mag": "mag mags magnitude magnitudes",
         "s": "sec secs second seconds",
         "d": "day days",
-        "yr": "year years",
-        "km / s": "km/s km/sec",
+        "yr": "yr year years",
+        "mas": "mas",
+        "Jy": "jy jansky janskys",
+        "nmgy": "nanomaggy nanomaggies",
+        "Hz": "hz",
+        "K": "kelvin kelvins",
+        "erg": "erg ergs",
+        "ct": "count counts",
+        "pix": "pix pixel pixels",
+        **{unit: unit.lower() for unit in ("km", "cm", "pc", "kpc", "beam")},
         "Angstrom": "angstrom angstroms",
         "dex": "[-] [---] dex(---)",  # astropy prints CDS's as the last, which it cannot read back
     }.items()
@@ -49,6 +58,8 @@ def unit_text(written: str, standard: str = "generic") -> str:
         # VOUnits reads any unknown word as a new unit, with a warning.
         with suppress(ValueError, TypeError, Warning), warnings.catch_warnings(action="error"):
             return str(units.Unit(written, format=each))
+    with suppress(KeyError, ValueError):  # old spellings in a product, where S is no siemens: KM/S, or counts/sec
+        return str(units.Unit(re.sub("[A-Za-z]+", lambda word: (_OLD_UNITS | {"s": "s"})[word[0].lower()], written)))
     return written
 
 

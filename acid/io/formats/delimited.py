@@ -68,12 +68,14 @@ def _filled(columns: list[Values]) -> Mask:
     return mask(reduce(pc.or_, map(pc.is_valid, columns)))
 
 
-def text_rows(body: str, found: Layout, request: Request) -> Rows:
-    """Return the rows that are not empty, with named columns of text."""
+def text_rows(body: str, found: Layout, request: Request, *, pads_nulls: bool = False) -> Rows:
+    """Return the rows that are not empty, with named columns of text. With `pads_nulls`, spaces make a row of nulls."""
     placed = [place for place, name in enumerate(found.names) if request.is_coordinate(name)]
     columns, lines = splitting.split(body, found, request.origin, max(placed, default=0) + 1)
     if len(columns) > 1 and all(values.null_count for values in columns):
         filled = _filled(columns)
+        if pads_nulls and not filled.all():
+            filled = filled | mask(pc.match_substring(splitting.lines_of(body).take(lines - found.line), " "))
         columns, lines = [values.filter(filled) for values in columns], lines[filled]
     if '""' in body:
         columns = _with_rows_of_nulls(columns, body, lines - found.line)

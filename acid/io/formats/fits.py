@@ -111,7 +111,8 @@ def _table(hdu: Any, file: IO[bytes], origin: str) -> pa.Table:
     header = hdu.header
     if isinstance(hdu, fits.TableHDU):
         stored = np.asarray(hdu.data)
-        arrays = [_ascii_column(column, stored[column.name], origin) for column in hdu.columns]
+        forms = [header[f"TFORM{number}"] for number in range(1, len(hdu.columns) + 1)]
+        arrays = [_ascii_column(at, form, stored[at.name], origin) for at, form in zip(hdu.columns, forms, strict=True)]
     else:
         raw = _stored(hdu, file)
         scaled = [own if _is_plain(at) else hdu.data[at.name] for at, own in zip(hdu.columns, raw, strict=True)]
@@ -236,7 +237,7 @@ def _without_blanks(text: pa.Array) -> pa.Array:
     return cells.empty_as_null(pc.ascii_rtrim(text, " "))
 
 
-def _ascii_column(column: Any, stored: Any, origin: str) -> Any:
+def _ascii_column(column: Any, form: str, stored: Any, origin: str) -> Any:
     """A null is a blank field, or one that spells TNULL. astropy would give zero for both."""
     text = frames.to_array(stored)
     trimmed = cells.cleaned(text)
@@ -247,6 +248,8 @@ def _ascii_column(column: Any, stored: Any, origin: str) -> Any:
         return pc.if_else(trimmed.is_null(), None, _without_blanks(text))
     dtype = pa.from_numpy_dtype(np.dtype(column.format.recformat)) if kind == "I" else pa.float64()
     values = cells.as_declared(Rows(pa.table({column.name: trimmed}), origin), column.name, dtype)
+    if kind != "I" and (decimals := form.partition(".")[2].strip()):  # 1234 in F6.2 is 12.34; astropy ignores that
+        values = pc.if_else(pc.match_substring(trimmed, "."), values, pc.divide(values, 10.0 ** int(decimals)))
     if column.bscale not in (None, 1) or column.bzero:
         values = pc.add(pc.multiply(values.cast(pa.float64()), column.bscale or 1), column.bzero or 0)
     return values

@@ -79,10 +79,10 @@ def read_sextractor(text: str, request: Request) -> Rows:
 
     start = _end_of_comments(text)
     first = re.compile(r"[^\r\n]*").match(text, start)  # its length shows the size of a vector at the end
+    top = re.compile(r"#\s+1\s").search(text, 0, start)  # a note above it may start with a number too
     with quietly():
-        head = ascii.read(
-            text[: first.end() if first else start].strip().splitlines(), format="sextractor", guess=False
-        )
+        header = text[top.start() if top else 0 : first.end() if first else start]
+        head = ascii.read(header.strip().splitlines(), format="sextractor", guess=False)
     rows = _split(text, Layout(" ", head.colnames, start, _line_at(text, start)), request)
     fields = [described(at.name, pa.string(), at.unit, description=at.description) for at in head.itercols()]
     return cells.typed(_typed(rows, fields, {}), request)

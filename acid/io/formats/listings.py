@@ -88,4 +88,5 @@ def rows_under(text: str, heading: re.Match[str], stop: int, request: Request, i
         joined = pc.binary_join_element_wise(*columns, gap := "\t", null_handling="replace")
         body = "\n".join(joined.to_pylist())
     quote = '"' if is_quoted or gap == "," else None  # commas come from a spreadsheet; the archives quote nothing
-    return delimited.text_rows(body, Layout(gap, cut(heading, "names"), heading.end(), line, quote), request)
+    found = Layout(gap, cut(heading, "names"), heading.end(), line, quote)
+    return delimited.text_rows(body, found, request, pads_nulls=True)

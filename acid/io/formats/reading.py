@@ -42,7 +42,9 @@ _TEXT_SIGNATURES: dict[str, str | re.Pattern[str]] = {
     "cds": r"(?i)\A(?:.*+\n)*?Byte-(?:by|per)-byte Description of file",
     "vizier": vizier.SIGNATURE,
     "simbad": listings.SIMBAD,
-    "sextractor": r"\A\s*#[ \xa0]+1\s[A-Z][A-Z\d_]*\b.*\n(?:#[ \xa0]+\d+\s\w.*\n)++(?!#)",
+    # SExtractor's own header; or any that numbers its columns, if it ends the comments and a row of numbers follows.
+    "sextractor": r"\A\s*#[ \xa0]+1\s[A-Z][A-Z\d_]*\b.*\n(?:#[ \xa0]+\d+\s\w.*\n)++(?!#)"
+    r"|\A(?:#.*+\n)*?# +1 +\w.*\n(?:# +\d+ +\w.*\n)++(?:#? *\n)*+(?!#|.*[,;|\t])(?:.* )?[+-]?\.?\d[\d.]*\s",
     "daophot": r"\A#(?:K \w+ *=|N .*\n#U )",
     "rdb": r"\A(?:\s*#.*\n)*+\s*+[^\t\n]+(?:\t[^\t\n]+)++\n *\d*[NS] *(?:\t *\d*[NS] *)++\n(?![NS\s]*\Z|[NS\t ]+\n)",
     "tdat": r"\A(?:\s*(?:#|//).*\n)*+\s*<HEADER>",
