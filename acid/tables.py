@@ -1,6 +1,6 @@
 """Making tables that keep their length, even with no columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -40,20 +40,21 @@ def take(values: Values, rows: Ints | pa.Array) -> Values:
     if len(values) > _LONG_ROWS and isinstance(rows, np.ndarray) and 0 < _SPARSE * len(rows) < len(values):
         chunks = values.to_batches() if isinstance(values, pa.Table) else getattr(values, "chunks", ())
         if 1 < len(chunks) <= _SPARSE * len(values) / _LONG_ROWS and (rows[1:] >= rows[:-1]).all():
-            pieces = _take_by_chunk(chunks, rows)
+            pieces = list(take_by_chunk(chunks, rows))  # Arrow would first copy all of the chunks into one
             return pa.Table.from_batches(pieces) if isinstance(values, pa.Table) else pa.chunked_array(pieces)
     return pc.take(values, rows, boundscheck=False)
 
 
-def _take_by_chunk(chunks: Sequence[Values], rows: Ints) -> list[Values]:
-    """Take a few ascending rows. Arrow would first copy all of a column's chunks into one."""
-    starts = np.cumsum([0, *map(len, chunks)])
-    own = np.split(rows, np.searchsorted(rows, starts[1:-1]))
-    return [
-        pc.take(chunk, some - start, boundscheck=False)
-        for chunk, some, start in zip(chunks, own, starts, strict=False)
-        if len(some)
-    ]
+def take_by_chunk(chunks: Iterable[Values], rows: Ints) -> Iterator[Values]:
+    """Take ascending rows from one chunk after another, and ask for none after the one that holds the last row."""
+    start = 0
+    for chunk in chunks:
+        own, rows = np.split(rows, [np.searchsorted(rows, start + len(chunk))])
+        if len(own):
+            yield pc.take(chunk, own - start, boundscheck=False)
+        if not len(rows):
+            return
+        start += len(chunk)
 
 
 def concat(tables: Sequence[pa.Table]) -> pa.Table:

@@ -8,13 +8,12 @@ import threading
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from acid import forks
 from acid.arrays import Ints
 from acid.io.parquet.faults import MISCOUNTED
-from acid.tables import take
+from acid.tables import take_by_chunk
 
 _MOST_PARKED = 16
 _PARKED_SECONDS = 10.0  # no task learns that its query is over
@@ -28,16 +27,15 @@ class Cursor:
 
     def take(self, rows: Ints) -> pa.Table:
         """Return the ascending `rows`, decoding up to the batch that holds the last."""
-        pieces, done = [], 0
-        while True:
-            if (upto := int(np.searchsorted(rows, self.row + self._batch.num_rows))) > done:
-                pieces.append(take(self._batch, rows[done:upto] - self.row))
-            if (done := upto) == len(rows):
-                return pa.Table.from_batches(pieces)
-            self.row += self._batch.num_rows
-            if (batch := next(self._batches, None)) is None:
-                raise pa.ArrowInvalid(MISCOUNTED)
-            self._batch = batch
+        return pa.Table.from_batches(list(take_by_chunk(self._onward(), rows - self.row)))
+
+    def _onward(self) -> Iterator[pa.RecordBatch]:
+        """Yield the current batch and those after it. The cursor stays at the last one that was asked for."""
+        yield self._batch
+        for batch in self._batches:
+            self.row, self._batch = self.row + len(self._batch), batch
+            yield batch
+        raise pa.ArrowInvalid(MISCOUNTED)
 
     def count(self) -> int:
         """Decode the remaining batches, and return how many rows there were in all."""
