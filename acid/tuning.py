@@ -54,7 +54,6 @@ class Tuning:
 
     # Aggregates, sorts and windows
     sorted_groups: int = 100_000  # up to this many groups are put in key order, which then costs next to nothing
-    large_group_rows: int = 2000  # in larger groups, selecting a quantile beats sorting
     short_frame_rows: int = 8  # shorter window frames are quicker to sort one by one than to keep in a tree
     outline_segments: int = 1024  # of a range's values, for a running quantile: with fewer, more values must be sent
     top_k_sample_ratio: int = 64  # past this many rows for each one wanted, a sample sets a first threshold

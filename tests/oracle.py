@@ -84,7 +84,6 @@ SHRUNK = Tuning(
     kd_tree_pairs_per_row=0,
     kd_tree_pairs=0,
     sorted_groups=3,
-    large_group_rows=2,
     short_frame_rows=1,
     outline_segments=3,
     top_k_sample_ratio=2,

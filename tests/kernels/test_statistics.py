@@ -65,6 +65,17 @@ def test_lists(survey):
     )
 
 
+@pytest.mark.parametrize("fraction", [0, 0.01, 0.5, 0.9, 1])
+def test_quantiles_of_groups_of_every_size_with_ties_and_gaps(db, fraction):
+    rng = np.random.default_rng(8)
+    groups = rng.permutation(np.repeat(np.arange(60), np.arange(1, 61)))
+    values = np.where(rng.random(len(groups)) < 0.2, np.nan, rng.integers(1 + groups % 7 * 3))
+    found = db.open(pa.table({"g": groups, "x": values})).group_by("g").quantile("x", fraction)
+    known = (values[(groups == group) & ~np.isnan(values)] for group in range(60))
+    wanted = [np.quantile(own, fraction) if len(own) else None for own in known]
+    assert_same_rows(rows_of(found), list(enumerate(wanted)))
+
+
 def test_the_fluent_forms_far_from_zero(db):
     rng = np.random.default_rng(5)
     x, y, w = rng.gamma(2, size=(3, 3000))

@@ -13,6 +13,7 @@ import pyarrow.types as kinds
 
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen, ints, spread, whole
 from acid.kernels.aggregate import moments
+from acid.kernels.aggregate.selection import either_side
 from acid.kernels.aggregate.states import (
     Reducer,
     State,
@@ -23,11 +24,10 @@ from acid.kernels.aggregate.states import (
     totals,
     without_unknown,
 )
-from acid.kernels.hash.keys import Groups, by_group, index_rows, known
+from acid.kernels.hash.keys import Groups, index_rows, known
 from acid.kernels.sort.ordering import arrange, ascends, changes, sort_codes
 from acid.plan.expr import AggregateCall
 from acid.tables import take
-from acid.tuning import tuning
 
 _LOW_BITS = 2**32 - 1
 
@@ -143,8 +143,9 @@ def reducer(call: AggregateCall) -> Reducer:
 
 def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
     assert call.fraction is not None
-    if call.name == "quantile" and groups.size * tuning().large_group_rows < len(values):
-        return _quantile_of_large_groups(call.fraction, groups, floats(values))
+    if call.name == "quantile":
+        count, low, high = either_side(call.fraction, groups, floats(values))
+        return pa.array(_between(low, high, (count - 1) * call.fraction % 1), mask=count == 0)
     groups, values = without_unknown(groups, values)
     order, offsets = arrange(groups, [sort_codes(values)])
     start, count = offsets[:-1], np.diff(offsets)
@@ -169,23 +170,6 @@ def quantile_of(call: AggregateCall, count: Ints, ranked: Callable[[Floats], Val
 @np.errstate(invalid="ignore")
 def _between(low: Floats, high: Floats, share: Floats) -> Floats:
     return np.where(low == high, low, low * (1 - share) + high * share)
-
-
-def _quantile_of_large_groups(fraction: float, groups: Groups, numbers: Floats) -> Values:
-    """Select the two middle values of each group, which is far quicker than sorting it."""
-    if groups.size > 1:
-        order, offsets = by_group(groups)
-    found: list[float | None] = []
-    for part in np.split(numbers[order], offsets[1:-1]) if groups.size > 1 else [numbers]:
-        part = part[part == part]
-        if not len(part):
-            found.append(None)
-            continue
-        below, share = divmod((len(part) - 1) * fraction, 1)
-        part.partition(int(below))
-        low = part[int(below)]
-        found.append(float(_between(low, part[int(below) + 1 :].min() if share else low, np.array(share))))
-    return pa.array(found, pa.float64())
 
 
 @np.errstate(invalid="ignore")
