@@ -72,7 +72,7 @@ _EXCHANGES: dict[type, Callable[[AnyOperator, Any], AnyOperator]] = {
     ByRange: exchange.RangeExchange,
     Single: exchange.SingleExchange,
 }
-_PARTITIONS_PER_THREAD = 4  # for users' functions
+_PARTITIONS_PER_THREAD = 3  # for users' functions; with more, files that would share out well are cut up too
 _FEWEST_ROWS = 256  # that are worth cutting up for them
 
 

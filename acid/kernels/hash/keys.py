@@ -17,6 +17,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
 _BITMAP_BITS = 2  # the bitmap has four bits for each slot
 _CACHED_BITS = 16  # of a table that stays in the processor's cache; a larger one is better small than sparse
+_FAR_FEWER = 1.5  # times; indexing the left keys then saves more than it costs to put the pairs back in their order
 _LONG_RUN = 3  # rows, on average
 ANY_NUMBER = 2**62
 _NULL_HASH = 0x5BD1E9955BD1E995
@@ -108,7 +109,8 @@ class KeyIndex:
             if row == len(keys):
                 break
             # Keys that were all new so far will likely stay so.
-            expected = len(keys) if 2 * size > row and size > 2**14 else 8 * size
+            are_new = 2 * size > row if size > 2**14 else size > max(0.99 * row, 2**12)
+            expected = len(keys) if are_new else 8 * size
             self._bits = max(self._bits + 1, (4 * min(expected, len(keys))).bit_length() - 1)
         self.groups, self.first = Groups(frozen(codes), size), first[:size]
         # Made on first use. Not cached properties: in Python 3.11 those share a lock across threads.
@@ -159,9 +161,13 @@ def _runs(keys: Ints) -> Ints:
 
 def _pairs(left: Ints, right: Ints, most: int) -> tuple[Ints, Ints]:
     """Pair equal hashes. An object's measurements are usually adjacent, so one entry in the index covers a run."""
-    if not len(starts := _runs(right)):
+    if len(starts := _runs(right)):
+        return _expand(*KeyIndex(right[starts[:-1]]).pairs(left, most), None, starts, most)
+    if _FAR_FEWER * len(left) >= len(right):
         return KeyIndex(right).pairs(left, most)
-    return _expand(*KeyIndex(right[starts[:-1]]).pairs(left, most), None, starts, most)
+    j, i = KeyIndex(left).pairs(right, most)
+    order = by_group(Groups(i, len(left)))[0]
+    return i[order], j[order]
 
 
 @compiled
@@ -210,8 +216,9 @@ def _by_dictionary(values: Values, number: Callable[[Values], Ints], for_null: i
     chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
     numbers = number(pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type))
     tables = np.split(numbers, np.cumsum([len(chunk.dictionary) for chunk in chunks], dtype=np.int64))
-    rows = [take(pa.array(table), chunk.indices) for table, chunk in zip(tables, chunks, strict=False)]
-    return ints(pa.chunked_array(rows, pa.int64()).fill_null(for_null))
+    parts = [take(pa.array(table), chunk.indices) for table, chunk in zip(tables, chunks, strict=False)]
+    found = pa.chunked_array(parts, pa.int64())
+    return ints(found.fill_null(for_null) if found.null_count else found)
 
 
 def key_codes(values: Values) -> Ints:
@@ -242,8 +249,9 @@ def equal_pairs(left: Sequence[Values], right: Sequence[Values], most: int = ANY
     i, j = _pairs(hash_rows(left, len(left[0])), hash_rows(right, len(right[0])), most)
     if not (len(left) == 1 and kinds.is_integer(left[0].type)):  # only an integer is its own hash
         same = reduce(pc.and_, (pc.equal(take(one, i), take(other, j)) for one, other in zip(left, right, strict=True)))
-        kept = true_rows(same)
-        i, j = i[kept], j[kept]
+        if whole(same).false_count:
+            kept = true_rows(same)
+            i, j = i[kept], j[kept]
     return i if left_rows is None else left_rows[i], j if right_rows is None else right_rows[j]
 
 

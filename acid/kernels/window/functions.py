@@ -107,17 +107,16 @@ def value_of(call: WindowCall, rows: SortedRows, args: list[Values]) -> Values:
 def _ranking(call: WindowCall, rows: SortedRows) -> Values:
     if call.name == "dense_rank":
         return rows.dense_rank()
+    by_peers = call.name not in ("row_number", "ntile")
     start = rows.counted(rows.start)
-    place, size = rows.counted(rows.row) - start, rows.counted(rows.stop) - start
-    if call.name == "row_number":
+    place = rows.counted(rows.peers()[call.name == "cume_dist"] if by_peers else rows.row) - start
+    if call.name in ("row_number", "rank"):
         return place + 1
+    size = rows.counted(rows.stop) - start
     if call.name == "ntile":
         small, extra = np.divmod(size, call.parameter)  # the first `extra` buckets hold one more
         return np.maximum(place // (small + 1), (place - extra) // np.maximum(small, 1) * (small > 0)) + 1
-    first, past = (rows.counted(end) - start for end in rows.peers())
-    if call.name == "rank":
-        return first + 1
-    return past / size if call.name == "cume_dist" else first / np.maximum(size - 1, 1)
+    return place / (size if call.name == "cume_dist" else np.maximum(size - 1, 1))
 
 
 def _merged_frames(call: AggregateCall, states_of_rows: State, start: Ints, stop: Ints) -> list[pa.Array]:
