@@ -145,7 +145,7 @@ def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
     assert call.fraction is not None
     if call.name == "quantile":
         count, low, high = either_side(call.fraction, groups, floats(values))
-        return pa.array(_between(low, high, (count - 1) * call.fraction % 1), mask=count == 0)
+        return pa.array(_between(low, high, (count - 1).astype(float) * call.fraction % 1), mask=count == 0)
     groups, values = without_unknown(groups, values)
     order, offsets = arrange(groups, [sort_codes(values)])
     start, count = offsets[:-1], np.diff(offsets)

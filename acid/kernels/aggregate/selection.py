@@ -22,9 +22,9 @@ def _either_side(fraction: float, codes: Ints, size: int, numbers: Floats) -> tu
         ends[group] = ends[group - 1] + counts[group - 1]
     for row in range(len(codes)):
         if numbers[row] == numbers[row]:
-            group = np.uint64(codes[row])
-            grouped[np.uint64(ends[group])] = numbers[row]
-            ends[group] += 1
+            code = np.uint64(codes[row])
+            grouped[np.uint64(ends[code])] = numbers[row]
+            ends[code] += 1
     low, high = np.zeros(size, np.float64), np.zeros(size, np.float64)
     for group in range(size):
         if counts[group]:
