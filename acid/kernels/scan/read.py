@@ -28,6 +28,7 @@ from acid.kernels.scan import small_files
 from acid.kernels.scan.narrowing import Narrowing, Top
 from acid.kernels.scan.small_files import SmallFile
 from acid.kernels.scan.statistics import rules_out
+from acid.kernels.scan.turns import turns
 from acid.plan.expr import Expr, Literal, column, columns_of, functions, literal
 from acid.sky import ranges
 from acid.sky.ranges import Ranges
@@ -101,6 +102,7 @@ def _of_one_table(spec: Reading, leaves: Sequence[Leaf]) -> Iterator[None]:
     try:
         yield
     finally:
+        turns.give_up()
         if spec.pin and leaves:
             with Naming(spec.root, leaves[0].path):
                 spec.pin.check_table()
@@ -147,6 +149,7 @@ def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
             if small := _small_file(spec, leaf._replace(terms=()), file, opening):
                 yield _Piece(small, is_wanted)
                 continue
+            turns.give_up()
             derived = _derived(spec, leaf, file)
             stored = spec.stored_for(derived).fields_for(())
             reads = together(RowGroup(file, at).read(stored, rows) for at, rows in file.locate(ids))
@@ -199,6 +202,7 @@ def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None, opening: Opening) -> 
         if small := _small_file(spec, leaf, file, opening):
             yield _Piece(small, leaf.terms)
             continue
+        turns.give_up()
         derived = _derived(spec, leaf, file)
         for table, untested in _stored_pieces(spec.stored_for(derived), leaf, file, sky):
             yield _Piece(with_derived(table, derived, spec.fields_for(untested)), untested)
@@ -211,6 +215,8 @@ def _small_file(spec: Reading, leaf: Leaf, file: LeafFile, opening: Opening) -> 
     fields, statistics = small_files.stored(spec.fields_for(leaf.terms)), partial(file.statistics, 0)
     if not (fields and _is_small(file, fields)) or any(rules_out(term, statistics) for term in leaf.terms):
         return None
+    if not file.contents.is_remote:
+        turns.take()
     lowest = _lowest_index(spec, leaf, file) if SKY_ORDER in spec.columns else 0
     if lowest is None or not (encoded := file.run(file.encoded(fields))):
         return None

@@ -12,6 +12,7 @@ from acid.io.parquet import coalescing
 from acid.io.parquet.casts import as_declared
 from acid.io.parquet.coalescing import Encoded
 from acid.io.parquet.leaf import UNREADABLE, LeafFile
+from acid.kernels.scan.turns import turns
 from acid.tables import concat, table_of
 from acid.tuning import tuning
 
@@ -42,6 +43,7 @@ def tables(files: Iterable[SmallFile], fields: Sequence[pa.Field]) -> Iterator[p
 
 
 def _numbered(files: Sequence[SmallFile], fields: Sequence[pa.Field]) -> pa.Table:
+    turns.give_up()
     table, names = _decoded(files, stored(fields)), {each.name for each in fields}
     counts = np.array([file.encoded.metadata.num_rows for file in files])
     if SKY_ORDER in names:
