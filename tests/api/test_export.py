@@ -187,6 +187,13 @@ def test_every_unit_comes_back(tmp_path, suffix, units):
         assert not any(isinstance(unit, u.UnrecognizedUnit) for unit in theirs)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_type_that_arrow_cannot_convert_is_refused(tmp_path, suffix):
+    with pytest.raises(OutputError, match="month_day_nano_interval"):
+        exported(pa.table({"x": pa.array([(1, 2, 3)], pa.month_day_nano_interval())}), tmp_path / f"out.{suffix}")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_votable_has_names_ucds_and_a_frame(db, tmp_path):
     rows = db.open({"source_id": [7], "ICRS": [1], "alpha": [10.5], "delta": [-0.25]}, ra="alpha", dec="delta")
     rows.export(tmp_path / "a.vot")

@@ -107,7 +107,13 @@ def export(
             )
     draft = path.replacing() if isinstance(path, Upload) else _replacing(target)
     with draft as file, _compressed(file, name.compression) as stream:
-        write(pieces, column_metadata.with_position(schema, position) if has_ucds else schema, stream)
+        try:
+            write(pieces, column_metadata.with_position(schema, position) if has_ucds else schema, stream)
+        except pa.ArrowNotImplementedError as error:
+            raise OutputError(
+                f"The {kind} format cannot hold one of the columns: {error}",
+                "Export to Arrow, or leave the column out with select().",
+            ) from None
     return path.url if isinstance(path, Upload) else target
 
 
