@@ -26,7 +26,7 @@ from acid.write.parts import Directory, Part, read_scratch, write_part, write_ru
 POINT_MAP_ORDER = 8
 FINEST_ORDER = 18  # rows that crowd a pixel of under an arcsecond stay in one file, however many
 EDGE_INDEX = "$index"
-_SLIVER = 1 / 32  # of a full file
+_SLIVER, _NARROW_SLIVER = 1 / 32, 1 / 4  # of a full file; a smaller pixel is spooled, so that it can join its siblings
 _SAMPLES = 64
 _STRAY_ORDER, _STRAY_RANGES = 14, 200
 
@@ -71,7 +71,7 @@ def write_partition(table: pa.Table, layout: Layout, start: int, stop: int) -> l
         return (pixels[:, 0] >= start) & (pixels[:, 1] <= stop) & fits(pixels, weight(pixels) * fullness)
 
     pixels = subdivide(lambda pixels: weight(pixels) > 0, acceptable)
-    large = weight(pixels) * fullness >= _SLIVER
+    large = weight(pixels) * fullness >= np.where(_is_narrow(pixels, layout), _NARROW_SLIVER, _SLIVER)
     parts, spooled = [], np.ones(len(index), bool)
     for pixel, (begin, end) in zip(pixels[large].tolist(), np.searchsorted(index, pixels[large]), strict=True):
         parts += _write_leaf([table.slice(begin, end - begin)], pixel, layout)
@@ -84,6 +84,12 @@ def write_partition(table: pa.Table, layout: Layout, start: int, stop: int) -> l
         spool = write_part("spool", rows, sky.tolist(), layout.directory)
         parts.append(spool._replace(**sample_of(index[rest], layout.fullness(rows.nbytes / rows.num_rows))))
     return parts
+
+
+def _is_narrow(pixels: Ranges, layout: Layout) -> Mask:
+    """Whether each pixel is at most four of a margin's cells across, and so has fewer rows than its margin."""
+    cell = 0 if layout.cell_order is None else 1 << ranges.shift(layout.cell_order)
+    return np.asarray((pixels[:, 1] - pixels[:, 0]) // 16 <= cell)
 
 
 def fits(pixels: Ranges, weights: ArrayLike) -> Mask:

@@ -20,8 +20,9 @@ from acid.errors import ExecutionError, OutputError, ValidationError
 from acid.write import disk
 from acid.write.commit import LocalSink
 from acid.write.journal import Part
+from acid.write.leaves import Layout, write_partition
 from tests import skies
-from tests.saved import assert_margin_is_whole, awkward_sky, checked_rows, leaves
+from tests.saved import assert_margin_is_whole, awkward_sky, checked_rows, index_of, leaves
 
 ROWS = awkward_sky(1)
 BRIGHT = ROWS.filter(np.asarray(ROWS["mag"]) < 15)
@@ -336,3 +337,12 @@ def test_sql_output(db, source, tmp_path):
 def test_export_methods(sky, tmp_path):
     assert pq.read_table(sky.export(tmp_path / "a.parquet")).sort_by("id") == ROWS
     assert pq.read_table(sky.execute().export(tmp_path / "b", format="parquet")).sort_by("id") == ROWS
+
+
+@pytest.mark.parametrize(("count", "order", "kind"), [(50, 14, "spool"), (100, 14, "leaf"), (50, 10, "leaf")])
+def test_a_thin_pixel_that_is_mostly_margin_waits_to_join_its_siblings(tmp_path, count, order, kind):
+    rows = skies.points(np.full(count, 200.0), np.full(count, 33.0))
+    layout = Layout(tmp_path, rows.schema.insert(0, pa.field("_healpix_29", pa.int64())), ("ra", "dec"), 13, 400, 10**9)
+    size = 4 ** (29 - order)
+    start = int(index_of(rows)[0]) // size * size
+    assert write_partition(rows, layout, start, start + size)[0].kind == kind
