@@ -42,8 +42,12 @@ class TableSource(Source):
         index = healpix.index_of(*(floats(self.table[name]) for name in self.position))
         # A row with no position needs a place, for a left match to keep it. Beside another is free.
         index[index == healpix.NO_PIXEL] = index.max(initial=0)
+        # NumPy sorts values far quicker than indices, so the row numbers first ride in the lowest bits.
+        low = (1 << len(index).bit_length()) - 1
+        rough = np.sort(index & ~low | np.arange(len(index))) & low
+        index = index[rough]
         order = np.argsort(index, kind="stable")
-        return order, index[order]
+        return rough[order], index[order]
 
     @cached_property
     def sky(self) -> Ranges:

@@ -18,6 +18,7 @@ from acid.sky.ranges import NOWHERE, SKY_END, Ranges
 from acid.sky.regions import Cone, Region, around_box
 
 _MOST_RANGES = 20_000  # finer outlines cost more to plan with than they save
+_FILLED = 1.25  # times the area, that a much simpler outline may have
 _MOST_ARMS = 2_000  # of an OR, likewise
 
 
@@ -51,7 +52,11 @@ def region_bounds(terms: Sequence[Expr], position: Position | None) -> Iterator[
 
 def of_rows(sky: Ranges, terms: Sequence[Expr], position: Position) -> Ranges:
     """Return the part of `sky`, or a little more, that can hold rows which pass the terms."""
-    return reduce(ranges.intersection, region_bounds(terms, position), ranges.coarsen(sky, _MOST_RANGES))
+    outline = ranges.coarsen(sky, _MOST_RANGES)
+    if len(outline) < len(sky):  # rows that fill their field need no outline of its small holes
+        rough = ranges.coarsen(outline, _MOST_RANGES // 20)
+        outline = rough if ranges.square_degrees(rough) < _FILLED * ranges.square_degrees(outline) else outline
+    return reduce(ranges.intersection, region_bounds(terms, position), outline)
 
 
 def of_tiles(source: TiledSource, terms: Sequence[Expr]) -> Ranges:
