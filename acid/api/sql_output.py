@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from html import escape
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +24,9 @@ from acid.errors import ExecutionError
 from acid.io import formats
 from acid.io.formats import export
 from acid.plan import verbs
-from acid.plan.expr import SortKey, substitute
+from acid.plan.expr import SortKey
 from acid.plan.expr.aggregates import window
-from acid.plan.nodes import Aggregate, descendants, runs_user_code
-from acid.plan.relation import Relation
+from acid.plan.nodes import runs_user_code
 from acid.plan.verbs.stored import with_coordinates
 from acid.runtime.engine import Engine
 from acid.wording import unused_name
@@ -42,18 +40,14 @@ def write(rows: Catalog, output: Any, overwrite: bool, progress: Progress) -> Re
     session = rows.session
     destination = Destination.of(session.save_target(output), overwrite=overwrite)
     query = session.query(rows.relation, progress)
-    # A catalog keeps no order, so ordered rows come from running the query again, if that must give the same rows.
-    # Otherwise they are the saved rows, sorted. If those would lack a sort key, a numbered copy is saved first.
-    is_ordered, keys = bool(rows.relation.properties.ordering), _shown_sort_keys(rows.relation)
-    is_repeatable = not (runs_user_code(query.plan) or _replaces_an_input(query, destination))
-    if is_ordered and not (is_repeatable or keys):
-        query, is_repeatable = _of_numbered_copy(query, session, destination), True
-    saved = replace(session.save(query, destination), columns=rows.relation.columns)
-    if keys:
-        saved = verbs.sort(saved, [SortKey(substitute(key.expr, saved.items()), key.descending) for key in keys])
-    fetch = session.query(saved, progress)
-    [source] = fetch.context.versions
-    fetch = query if is_ordered and is_repeatable else replace(fetch, context=replace(fetch.context, cone=None))
+    # A catalog keeps no order, so ordered rows come from running the query again. If that might give other rows, they
+    # come from a numbered copy.
+    is_ordered = bool(rows.relation.properties.ordering)
+    if is_ordered and (runs_user_code(query.plan) or _replaces_an_input(query, destination)):
+        query = _of_numbered_copy(query, session, destination)
+    saved = session.query(replace(session.save(query, destination), columns=rows.relation.columns), progress)
+    [source] = saved.context.versions
+    fetch = query if is_ordered else replace(saved, context=replace(saved.context, cone=None))
     return SavedResult(fetch, session, source.rows, shown(destination.path))
 
 
@@ -70,15 +64,6 @@ def _of_numbered_copy(query: Query, session: Session, destination: Destination) 
     copy = replace(verbs.scan(source, rows.alias), columns=query.relation.columns)
     context = replace(query.context, cone=None, versions={source: source})
     return Query(query.engine, verbs.sort(copy, [SortKey(copy.column(place))]), context)
-
-
-def _shown_sort_keys(rows: Relation) -> list[SortKey]:
-    """Return the keys that the rows were sorted by, or none if any of them is not among their columns."""
-    ordering, ties = rows.properties.ordering, rows.properties.tie_keys
-    keys = list(takewhile(lambda key: key.expr in rows.items(rows.columns).values(), ordering))
-    # The keys that settle ties may be hidden, unless they are those of groups, which a query can also sort by.
-    is_grouped = any(isinstance(node, Aggregate) and node.keys for node in descendants(rows.node))
-    return keys if set(ordering[len(keys) :]) <= set(() if is_grouped else ties) else []
 
 
 def _replaces_an_input(query: Query, destination: Destination) -> bool:

@@ -167,6 +167,13 @@ def test_ordered_rows_are_saved_by_the_workers_and_read_back_in_order(db, tmp_pa
     assert db.open(path).columns == result.column_names == ["id", "one", "ra", "dec"]
 
 
+def test_saved_rows_that_tie_keep_the_order_that_they_have_unsaved(db, tmp_path):
+    db.register_catalog("six", db.open(points(np.arange(6.0) * 50, np.zeros(6)), ra="ra", dec="dec"))
+    db.register_function("odd", lambda ids: ids % 2, schema="int64")
+    query = "SELECT odd(id) AS odd, id, 360 - ra AS ra FROM six ORDER BY odd"
+    assert db.sql(query, output=tmp_path / "mirrored").to_pylist() == db.sql(query).to_pylist()
+
+
 def test_rows_in_the_order_of_a_hidden_user_function_are_saved_by_the_workers(db, tmp_path, monkeypatch):
     db.register_catalog("five", db.open(points(np.arange(5.0), np.zeros(5)), ra="ra", dec="dec"))
     db.register_function("mixed", lambda ids: ids * 2 % 5, schema="int64")
