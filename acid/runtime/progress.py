@@ -1,5 +1,6 @@
 """Progress bars, in a terminal and in Jupyter."""
 
+import sys
 import time
 import warnings
 from collections import Counter, deque
@@ -21,6 +22,7 @@ _LOOK_SECONDS = 0.2
 _SAMPLE = 400  # tasks whose state is asked for, however large the graph
 _RATE_SAMPLES = 25  # the rate is that of the last few seconds
 _SECONDS_PER_THREAD = 0.005  # between two questions to every worker, so that a large cluster is asked less often
+_FIXED_WIDTH = len(": 100%|#| 1:00:00, 1:00:00 left, ")
 _WAITING = "waiting for workers"
 _UNFINISHED = ("waiting", "queued", "processing", "no-worker")
 
@@ -81,7 +83,7 @@ class Progress:
         self._shown = shown
         self._fetched = _Fetched(cluster, graph) if any(stage.is_remote for stage in graph.last.upstream()) else None
         self._received = self._written = 0
-        self._read = 0.0
+        self._read, self._step = 0.0, ""
         self._asked_at = time.monotonic()
         self._asked: Future[dict[Key, str | None]] | None = None
 
@@ -103,7 +105,10 @@ class Progress:
             self._cluster.check()
             self._asked = self._cluster.begin(lambda: self._cluster.client.scheduler.get_task_status(keys=keys))
         self._asked_at = time.monotonic()
-        self._bar.set_postfix_str(self._rows() + (self._fetched.text() if self._fetched else ""), refresh=False)
+        counts = self._rows() + (self._fetched.text() if self._fetched else "")
+        room = (self._bar.ncols or sys.maxsize) - _FIXED_WIDTH - len(counts)  # or a terminal would cut the counts off
+        self._bar.set_description(self._step[: max(room, 0)], refresh=False)
+        self._bar.set_postfix_str(counts, refresh=False)
         self._bar.update(0)
 
     def close(self) -> None:
@@ -141,6 +146,6 @@ class Progress:
             self._rows_read_by(self._graph.layers[name].stage) * done[name] / sampled[name] for name in done
         )
         if not self._cluster.threads:
-            self._bar.set_description(_WAITING, refresh=False)
+            self._step = _WAITING
         elif started := [key for key, state in unfinished.items() if state != "waiting"]:
-            self._bar.set_description(label_of(started[0])[:40], refresh=False)
+            self._step = label_of(started[0])[:40]

@@ -102,6 +102,7 @@ def test_progress_shows_the_bytes_fetched_and_their_rate(site, capsys, monkeypat
             clusters.until(lambda: shown.append(capsys.readouterr().err) or "B/s" in "".join(shown))
 
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("tqdm.std._screen_shape_wrapper", lambda: lambda _: (72, 24))  # a narrow terminal
     with ExitStack() as stack:
         server, shown = stack.enter_context(http_server(site)), []
         settings = {"threads": 1} if workers == "processes" else {}
