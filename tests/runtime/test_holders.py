@@ -1,7 +1,9 @@
 """No query fetches a byte twice, whichever processes its tasks run in, and however little memory they have."""
 
+import asyncio
 import shutil
 import socket
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain, repeat
 from types import SimpleNamespace
@@ -9,13 +11,14 @@ from types import SimpleNamespace
 import astropy.units as u
 import numpy as np
 import pytest
+from distributed.core import ConnectionPool
 
 import acid
 from acid.io.filesystems import locations
 from acid.io.parquet import remote_contents
 from acid.io.parquet.cache import Cache
 from acid.io.parquet.remote_contents import RemoteContents
-from acid.runtime.clusters import dask_private, holders
+from acid.runtime.clusters import holders
 from tests import clusters, skies
 from tests.servers import http_server, isolated  # noqa: F401
 
@@ -142,20 +145,41 @@ def test_files_at_one_address_with_other_options_share_nothing(db, tmp_path):
         assert sorted(lists.to_arrow()["release"].to_pylist()) == [1, 2]
 
 
+@contextmanager
+def patched(db, change, *args):
+    """Call a function with a MonkeyPatch in each worker process, and undo its work afterwards."""
+
+    def begin():
+        holders.patch = pytest.MonkeyPatch()
+        holders.patch.setattr(holders, "_PATIENCE", 0.01)
+        change(holders.patch, *args)
+
+    db.open(skies.points([0.0], [0.0]), ra="ra", dec="dec").to_arrow()
+    (client := db.session.engine._embedded.client).run(begin)
+    try:
+        yield
+    finally:
+        client.run(lambda: vars(holders).pop("patch").undo())
+
+
 def test_a_worker_that_has_gone_leaves_the_task_to_ask_the_server(processes, site):
-    def remember(address, dask_worker):
-        dask_private._CONNECT_SECONDS /= 10
-        holders._workers.get = lambda query, known={dask_worker.address: True, address: True}: known
+    def name_as_holder(patch, port):
+        patch.setattr(holders._Peers, "holder_of", lambda *_: f"tls://127.0.0.1:{port}")
 
-    def restore():
-        dask_private._CONNECT_SECONDS *= 10
-        del holders._workers.get
+    with socket.create_server(("127.0.0.1", 0)) as silent, patched(processes, name_as_holder, silent.getsockname()[1]):
+        assert fetched_again(processes, site, "match with no margin")
 
-    client = processes.session.engine._embedded.client
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        client.run(remember, f"tls://127.0.0.1:{silent.getsockname()[1]}")
-        try:
-            assert fetched_again(processes, site, "match with no margin")
-            assert any(client.run(lambda: False in holders._workers.get("").values()).values())
-        finally:
-            client.run(restore)
+
+def test_a_worker_that_is_slow_to_connect_is_waited_for(processes, site):
+    def delay(patch):
+        async def connect(pool, address, usual=ConnectionPool.connect):
+            if address not in delayed:
+                delayed.add(address)
+                await asyncio.sleep(0.1)
+            return await usual(pool, address)
+
+        delayed = set()
+        patch.setattr(ConnectionPool, "connect", connect)
+
+    with patched(processes, delay):
+        assert not fetched_again(processes, site, "match with no margin")

@@ -1,6 +1,5 @@
 """Every use of a private name of Dask's. Check each one before raising the cap on Dask in pyproject.toml."""
 
-import asyncio
 import os
 import pickle
 import threading
@@ -13,7 +12,6 @@ from distributed.comm import inproc
 
 from acid import forks
 
-_CONNECT_SECONDS = 3
 _inherited: list[object] = []
 
 
@@ -48,9 +46,8 @@ def is_cancelled(worker: Any, key: Any) -> bool:
     return getattr(worker.state.tasks.get(key), "state", None) not in ("executing", "long-running", "resumed")
 
 
-async def run_on_peer(worker: Any, address: str, function: Callable[..., Any], *args: Any) -> Any:
+async def run_on_peer(worker: Any, address: str, connection: Any, function: Callable[..., Any], *args: Any) -> Any:
     """Call a function on another worker, as `Client.run` does but not by way of the scheduler. None if it raises."""
-    # Dask would try a worker that has gone for half a minute.
-    worker.rpc.reuse(address, await asyncio.wait_for(worker.rpc.connect(address), _CONNECT_SECONDS))
+    worker.rpc.reuse(address, connection)  # for the call to take it from the pool
     reply = await worker.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(args))
     return reply.get("result")

@@ -14,8 +14,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from distributed import Worker
+from distributed.comm import Comm
 from upath import UPath
 
+from acid import forks
 from acid.io.filesystems import traffic
 from acid.io.filesystems.stores.base import Span
 from acid.io.parquet import remote_contents
@@ -27,40 +29,69 @@ from acid.runtime.clusters.cluster import Cluster
 
 T = TypeVar("T")
 
+_CONNECTING = 4  # at once, since hundreds of handshakes would hold up the workers' event loops
+_PATIENCE = 1.0  # seconds between asking the scheduler about a worker that is slow to answer
+
+
+class _Peers:
+    """The workers of one query, as one of them sees them."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._gone = worker, set[str]()
+        self._running = {worker.address, *(_wait(worker, worker.scheduler.ncores_running()) or ())}
+        self._turns = asyncio.Semaphore(_CONNECTING)
+
+    def holder_of(self, key: Key) -> str | None:
+        """Claim a file, and return the address of the first worker to do so."""
+        own, registrar = self._worker.address, _registrar(key, self._running - self._gone)
+        return _claim(key, own) if registrar == own else self.ask(registrar, _claim, key, own)
+
+    def ask(self, peer: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Return what a function gives on another worker, or None if that one has gone."""
+        return _wait(self._worker, self._ask(peer, function, *args))
+
+    async def _ask(self, peer: str, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            async with self._turns:
+                if peer in self._gone:
+                    return None
+                connection = await self._connect(peer)
+            return await dask_private.run_on_peer(self._worker, peer, connection, function, *args)
+        except OSError:
+            self._gone.add(peer)
+            return None
+
+    async def _connect(self, peer: str) -> Comm:
+        """Dask would try a worker that has gone for half a minute, but one that is only busy is worth the wait."""
+        connecting = asyncio.ensure_future(self._worker.rpc.connect(peer))
+        try:
+            while not (await asyncio.wait([connecting], timeout=_PATIENCE))[0]:
+                if not await self._worker.scheduler.ncores(workers=[peer]):
+                    raise ConnectionError
+            return connecting.result()
+        finally:
+            connecting.cancel()
+
+
 _holders: Cache[str] = Cache(100_000)  # by key, of the files whose names pick this worker
-_workers: Cache[dict[str, bool]] = Cache(16)  # by query: the addresses, and whether each still answers
+_peers: Cache[_Peers] = Cache(16)  # by query and worker
+_listing = forks.Lock()
 
 
 def relay(worker: Worker, key: Key, serve: Relay) -> Relay | None:
     """Claim a file. If another process holds it, return a function that calls `serve` there."""
     if worker.address.startswith("inproc://"):  # all of such a cluster's workers are in this process
         return None
-    if (workers := _workers.get(key[0])) is None:
-        running = _wait(worker, worker.scheduler.ncores_running()) or ()
-        workers = _workers.setdefault(key[0], dict.fromkeys(running, True), 1)
-    ask = partial(_ask, worker, workers)
-    answering = {worker.address, *(address for address, answers in list(workers.items()) if answers)}
-    holder = ask(_registrar(key, answering), _claim, key, worker.address)
-    return None if holder in (None, worker.address) else partial(_through, partial(ask, holder), serve)
+    with _listing:
+        peers = _peers.get(place := (key[0], worker.address)) or _peers.put(place, _Peers(worker), 1)
+    holder = peers.holder_of(key)
+    return partial(_through, partial(peers.ask, holder), serve) if holder and holder != worker.address else None
 
 
 def _through(ask_holder: Callable[..., Handover | None], serve: Relay, spans: Sequence[Span]) -> Handover | None:
     answer = ask_holder(_in_a_thread, serve, spans)
     traffic.listener().received(sum(len(part.data) for part in answer.parts) if answer else 0)
     return answer
-
-
-def _ask(worker: Worker, workers: dict[str, bool], peer: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Return what a function gives on another worker, or None if that one has gone."""
-
-    async def call() -> Any:
-        try:
-            return await dask_private.run_on_peer(worker, peer, function, *args)
-        except OSError:
-            workers[peer] = False
-            return None
-
-    return _wait(worker, call()) if workers.get(peer, True) else None
 
 
 def _wait(worker: Worker, call: Any) -> Any:
