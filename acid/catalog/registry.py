@@ -196,6 +196,8 @@ class Registry:
         aliased = aliased or set(in_roots.values())
         if len(places := sorted({locations.printable(entry.path) for entry in aliased})) > 1:
             raise RegistryError(f"{name!r} could be {' or '.join(places)}.", "Name one with register_catalog().")
+        if not aliased and os.path.isfile(self._file(name).path):
+            raise CatalogNotFoundError(f"{name!r} is a file, and has not been named as a table.", self._hint(name))
         if not aliased:
             raise CatalogNotFoundError(f"There is no catalog named {locations.redact(name)!r}.", self._hint(name))
         return next(iter(aliased))
