@@ -204,8 +204,8 @@ class Appended(Contents):
 
     def _kept(self, table: str, path: str, sky: list[list[int]]) -> Part:
         with reading(self._root / (path := posixpath.join(table, path))):
-            rows = parquet.open_parquet(self._root, path).metadata.num_rows
-            return Part("kept", path, storage.size(self._root, path), rows, sky)
+            footer, size = parquet.footer_and_size(self._root, path)
+            return Part("kept", path, size, footer.num_rows, sky)
 
 
 def _in_columns_of(source: HatsSource, rows: Relation) -> Relation:

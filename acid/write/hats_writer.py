@@ -105,7 +105,7 @@ class TableWriter:
         kept, written = locations.locate(self._sink.target), locations.locate(self._sink.journal.parts)
 
         def footer_of(part: Part) -> pq.FileMetaData:
-            return parquet.open_parquet(kept if part.kind == "kept" else written, part.file).metadata
+            return parquet.footer_and_size(kept if part.kind == "kept" else written, part.file)[0]
 
         together = None
         footers = storage.each(written, footer_of, files.values())

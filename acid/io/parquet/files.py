@@ -10,7 +10,7 @@ from upath import UPath
 
 from acid.io.filesystems.link import Changed
 from acid.io.parquet.contents import Contents, open_contents
-from acid.io.parquet.footers import buffer_bytes, footer_of, span_of
+from acid.io.parquet.footers import buffer_bytes, footer_of, new_reader, span_of
 from acid.io.parquet.pages.index import PageIndex
 from acid.io.parquet.remote_contents import Opening, RemoteContents, planned_query
 
@@ -20,6 +20,12 @@ _AHEAD_BYTES = 32 << 20
 
 def open_parquet(root: UPath, path: str) -> pq.ParquetFile:
     return _parquet_file(open_contents(root, path))
+
+
+def footer_and_size(root: UPath, path: str) -> tuple[pq.FileMetaData, int]:
+    """Return a file's footer, which is the caller's to change, and its size in bytes."""
+    contents = open_contents(root, path)
+    return new_reader(contents.for_arrow(), None).metadata, contents.size
 
 
 class ChunkSize(NamedTuple):
