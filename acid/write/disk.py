@@ -101,10 +101,12 @@ class Flusher:
 
     def finish(self, tree: Path) -> None:
         """Wait until all that was begun, and the whole of `tree`, is on disk."""
+        paths = []
         for directory, _, files in os.walk(tree):
             # Opening a named pipe would wait for ever.
-            for path in [*filter(os.path.isfile, (os.path.join(directory, file) for file in files)), directory]:
-                self.begin([path])
+            paths += [*filter(os.path.isfile, (os.path.join(directory, file) for file in files)), directory]
+        for thread in range(_AT_ONCE):  # most are on disk by now, and take less time than handing them to a thread
+            self.begin(paths[thread::_AT_ONCE])
         while self._begun:
             self._begun.popleft().result()
 

@@ -1,6 +1,6 @@
 """What an append costs beside a full save, and how long a large save takes to reach its first task.
 
-python -m tests.benchmarks.saves append CATALOG
+python -m tests.benchmarks.saves append CATALOG [INDEX_COLUMN]
 python -m tests.benchmarks.saves planning [PARTITIONS]
 """
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import astropy.units as u
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,29 +23,35 @@ import acid
 def timed(what):
     """The workers are threads of this process, so its CPU time is all of it."""
     cpu, wall = time.process_time(), time.perf_counter()
-    yield
-    print(f"{what:<46}{time.perf_counter() - wall:7.2f} s{time.process_time() - cpu:7.2f} s of CPU", flush=True)
+    yield (times := [])
+    times += time.perf_counter() - wall, time.process_time() - cpu
+    print(f"{what:<46}{times[0]:7.2f} s{times[1]:7.2f} s of CPU", flush=True)
 
 
-def append(scratch, path):
-    source = acid.open(path)
-    total, radius = source.count(), 0.1 * u.deg
-    centre = source.select("ra, dec").sample(n=1, seed=0).to_pylist()[0]
+def field(source, rows, seed):
+    """Return so many rows from round a random one."""
+    centre, radius = source.select("ra, dec").sample(n=1, seed=seed).to_pylist()[0], 0.1 * u.deg
     while True:
         with acid.in_cone((centre["ra"], centre["dec"]), radius=radius):
             night = source.to_arrow()
-        if len(night) >= total / 100:
-            break
+        if len(night) >= rows:
+            return acid.open(night[:rows], ra="ra", dec="dec")
         radius *= 1.3
-    night = acid.open(night[: total // 100], ra="ra", dec="dec")
-    night.save(scratch / "warm").save(scratch / "warm", append=True)
-    with timed(f"save of {total:,} rows"):
-        saved = source.save(scratch / "out")
-    before = {file.stat().st_ino for file in (scratch / "out/out").rglob("Npix=*")}
-    with timed(f"append of {total // 100:,} rows in one field"):
-        night.save(scratch / "out", append=True)
-    after = {file.stat().st_ino for file in (scratch / "out/out").rglob("Npix=*")}
-    print(f"{len(before - after)} of {len(before)} files were replaced, and there are {saved.count():,} rows")
+
+
+def append(scratch, path, index=None):
+    source = acid.open(path)
+    total, out, shares = source.count(), scratch / "out", []
+    nights = [field(source, total // 100, seed) for seed in range(5)]
+    nights[0].save(scratch / "warm", index=index).save(scratch / "warm", append=True)
+    with timed(f"save of {total:,} rows") as whole:
+        source.save(out, index=index)
+    for night in nights:
+        with timed(f"append of {total // 100:,} rows in one field") as times:
+            night.save(out, append=True)
+        shares.append(np.divide(times, whole))
+    for name, (wall, cpu) in {"median": np.median(shares, axis=0), "worst": np.max(shares, axis=0)}.items():
+        print(f"the {name} append takes {wall:.1%} of the save's time, and {cpu:.1%} of its CPU")
 
 
 def planning(scratch, partitions="300000"):
