@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from acid.catalog.memory import TableSource
 from acid.catalog.piecewise import PiecewiseSource
 from acid.catalog.sources import TiledSource
@@ -35,6 +37,7 @@ from acid.physical.operators.sky_exchange import SkyExchange
 from acid.physical.partitioning.readers import Readers
 from acid.physical.partitioning.tile_reads import TileReads
 from acid.physical.stage import WAITING_SHARE, Resources, Stage
+from acid.physical.statistics.costs import tiles_under
 from acid.plan import nodes
 from acid.plan.nodes import Node
 from acid.plan.nodes.asof import AsofJoin
@@ -72,7 +75,8 @@ _EXCHANGES: dict[type, Callable[[AnyOperator, Any], AnyOperator]] = {
     ByRange: exchange.RangeExchange,
     Single: exchange.SingleExchange,
 }
-_PARTITIONS_PER_THREAD = 3  # for users' functions; with more, files that would share out well are cut up too
+_PARTITIONS_PER_THREAD = 4  # for users' functions
+_EVEN_ENOUGH = 1.15  # the work of the busiest thread, over the mean
 _FEWEST_ROWS = 256  # that are worth cutting up for them
 
 
@@ -118,6 +122,20 @@ def sized_for(plan: Node, resources: Resources) -> Resources:
         return resources
     planner = Planner(resources)
     scans = [planner.build(node) for node in nodes.descendants(plan) if isinstance(node, nodes.Scan)]
-    share = sum(scan.size for scan in scans) / (_PARTITIONS_PER_THREAD * resources.threads)
+    # A file of up to two partitions' size is left whole. Cutting it costs as much as a quick function does.
+    each = 2 if all(_shares_out_well(scan, resources.threads) for scan in scans) else _PARTITIONS_PER_THREAD
+    share = sum(scan.size for scan in scans) / (each * resources.threads)
     least = _FEWEST_ROWS * max(scan.row_bytes for scan in scans)
     return replace(resources, partition_bytes=min(resources.partition_bytes, int(max(share, least))))
+
+
+def _shares_out_well(scan: AnyOperator, threads: int) -> bool:
+    """Return whether a scan has few files, which keep the threads about equally busy if the largest start first."""
+    if not isinstance(scan, HatsScan):
+        return False
+    tiles, busy = tiles_under(scan.source, scan.coverage), np.zeros(threads)
+    if len(tiles) > _PARTITIONS_PER_THREAD * threads:
+        return False
+    for size in np.sort(scan.source.statistics.rows(tiles))[::-1]:
+        busy[busy.argmin()] += size
+    return bool(busy.max() <= _EVEN_ENOUGH * busy.mean())

@@ -63,3 +63,12 @@ def test_rows_that_a_function_multiplies_are_ranked_in_as_many_tasks_as_made_the
     ranks = many.select("RANK() OVER (ORDER BY id) AS place").to_arrow()["place"].to_pylist()
     assert Counter(ranks) == dict.fromkeys(range(1, 5 * ROWS, 5), 5)
     assert max(held) < ROWS / 2
+
+
+@pytest.mark.parametrize(("sizes", "is_cut"), [((3000, 3000, 1000, 1000), False), ((3000, 3000, 3000), True)])
+def test_files_are_cut_for_a_function_only_if_they_would_leave_a_thread_idle(db, tmp_path, sizes, is_cut):
+    rng = np.random.default_rng(2)
+    ra = np.repeat(45 + 90 * np.arange(len(sizes)), sizes) + rng.uniform(-5, 5, sum(sizes))
+    rows = db.open(skies.write_catalog(tmp_path / "files", skies.points(ra, rng.uniform(40, 50, len(ra)))))
+    graph = rows.with_columns("same", lambda ids: ids, columns=["id"], schema="int64").graph()
+    assert (len(graph.layers[list(graph.layers)[-1]]) > len(sizes)) == is_cut
