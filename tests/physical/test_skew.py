@@ -46,6 +46,10 @@ def test_an_outer_join_on_a_sentinel_is_refused_and_the_hint_works(small):
     check(small, query.format("NULLIF(a.key, -1)"))
 
 
+def test_a_join_moves_no_row_for_a_null_key(small):
+    check(small, "SELECT a.id, b.id FROM t a LEFT JOIN t b ON NULLIF(a.key, -1) = NULLIF(b.key, -1)")
+
+
 def test_rows_at_a_sentinel_position_are_refused_and_the_hint_works(small):
     rows = small.open("t").select("id", ra="IF(key < 0, 0, ra)", dec="IF(key < 0, 0, dec)")
     partners = small.open(TABLE.select(["id", "ra", "dec"])[::10], ra="ra", dec="dec")

@@ -245,7 +245,7 @@ def index_rows(columns: Sequence[Values], rows: int) -> tuple[Groups, Ints]:
 
 def equal_pairs(left: Sequence[Values], right: Sequence[Values], most: int = ANY_NUMBER) -> tuple[Ints, Ints]:
     """Return the rows whose keys are equal, in the left's order. Null and NaN equal nothing."""
-    (left, left_rows), (right, right_rows) = _comparable(left), _comparable(right)
+    (left, left_rows), (right, right_rows) = comparable(left), comparable(right)
     i, j = _pairs(hash_rows(left, len(left[0])), hash_rows(right, len(right[0])), most)
     if not (len(left) == 1 and kinds.is_integer(left[0].type)):  # only an integer is its own hash
         same = reduce(pc.and_, (pc.equal(take(one, i), take(other, j)) for one, other in zip(left, right, strict=True)))
@@ -257,7 +257,7 @@ def equal_pairs(left: Sequence[Values], right: Sequence[Values], most: int = ANY
 
 def partner_counts(left: Sequence[Values], right: Sequence[Values]) -> Ints:
     """Return, for each left row, no fewer than the pairs that `equal_pairs` gives it."""
-    right = _comparable(right)[0]
+    right = comparable(right)[0]
     hashes, sizes = np.unique(hash_rows(right, len(right[0])), return_counts=True)
     rows, places = KeyIndex(hashes).pairs(hash_rows(left, len(left[0])))
     counts = np.zeros(len(left[0]), np.int64)
@@ -272,7 +272,8 @@ def known(values: Values) -> Any:
     return mask(pc.invert(pc.is_null(values, nan_is_null=True)))
 
 
-def _comparable(columns: Sequence[Values]) -> tuple[Sequence[Values], Ints | None]:
+def comparable(columns: Sequence[Values]) -> tuple[Sequence[Values], Ints | None]:
+    """Return the keys that have no null or NaN, and their rows, or None for all of them."""
     masks = [found for values in columns if (found := known(values)) is not None]
     if not masks:
         return columns, None

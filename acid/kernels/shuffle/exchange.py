@@ -14,12 +14,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Ints, compiled, ints, whole
+from acid.arrays import Ints, Values, compiled, ints, whole
 from acid.errors import ExecutionError
 from acid.kernels.aggregate.reducers import as_lists
 from acid.kernels.aggregate.states import sizes, totals
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import Groups, KeyIndex, buckets_of, by_group, hash_rows, index_rows, known, scramble
+from acid.kernels.hash.keys import (
+    Groups,
+    KeyIndex,
+    buckets_of,
+    by_group,
+    comparable,
+    hash_rows,
+    index_rows,
+    known,
+    scramble,
+)
 from acid.plan.expr import Expr, columns_of
 from acid.tables import columns_in, concat, table_of, take
 
@@ -125,11 +135,16 @@ def _condense(hashes: Ints) -> tuple[Ints, Ints]:
     return kept[:size].copy(), counts[:size].copy()
 
 
-def key_summary(table: pa.Table, keys: Sequence[Expr], partition: int, buckets: int, counted: bool) -> pa.Table:
-    """Return a row for each bucket, which lists this partition's hashes and, if `counted`, their rows."""
-    hashes = _hashes(table, keys)
-    if counted or 2 * len(_condense(hashes[:_SAMPLE])[0]) < _SAMPLE:
-        listed = dict(zip(("hash", "count")[: 1 + counted], _condense(hashes), strict=False))
+def key_summary(table: pa.Table, keys: Sequence[Expr], partition: int, buckets: int, seeks: bool) -> pa.Table:
+    """Return a row for each bucket, which lists this partition's hashes and how many rows have each.
+
+    A side that `seeks` partners gives no counts, and leaves out null and NaN keys, which join nothing.
+    """
+    columns: Sequence[Values] = [evaluate(key, table) for key in keys]
+    columns = comparable(columns)[0] if seeks else columns
+    hashes = hash_rows(columns, len(columns[0]))
+    if not seeks or 2 * len(_condense(hashes[:_SAMPLE])[0]) < _SAMPLE:
+        listed = dict(zip(["hash"] if seeks else ["hash", "count"], _condense(hashes), strict=False))
     else:  # ids that seldom repeat go as they are
         listed = {"hash": hashes}
     offsets = np.array([0, len(listed["hash"])])

@@ -83,8 +83,8 @@ class Keyed(NamedTuple):
     for_export: Stage
 
 
-def _key_summary(side: Keyed, buckets: int, *, counted: bool = True) -> Stage:
-    return side.for_key_summary.then("key_summary", exchange.key_summary, side.keys, PARTITION, buckets, counted)
+def _key_summary(side: Keyed, buckets: int, *, seeks: bool = False) -> Stage:
+    return side.for_key_summary.then("key_summary", exchange.key_summary, side.keys, PARTITION, buckets, seeks)
 
 
 def _exports(side: Keyed, routes: Stage, partitions: int) -> Stage:
@@ -94,7 +94,7 @@ def _exports(side: Keyed, routes: Stage, partitions: int) -> Stage:
 def partners(left: Keyed, right: Keyed, buckets: int, aligned: bool, capacity: Capacity) -> Stage:
     """Bring to each left partition every right row that may share a key with it. The left rows do not move."""
     held = shuffle(_key_summary(right, buckets), buckets, "keys").then("index", exchange.directory)
-    wanted = _key_summary(left, buckets, counted=False)
+    wanted = _key_summary(left, buckets, seeks=True)
     if buckets > 1:  # a single directory is shared instead, and each left partition looks up its own keys
         wanted = shuffle(wanted, buckets, "keys")
     directory = Gather(held, lambda task: [task % buckets])
