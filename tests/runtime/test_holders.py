@@ -62,6 +62,13 @@ def processes():
         yield connection
 
 
+@pytest.fixture(autouse=True)
+def nothing_held(monkeypatch):
+    """The tasks of another module's failed query may have left files, which stay for some minutes."""
+    monkeypatch.setattr(remote_contents, "_kept", Cache(1000))
+    monkeypatch.setattr(remote_contents, "_recent", Cache(1 << 27, evicted=RemoteContents.spill))
+
+
 def opened(db, root, query):
     return QUERIES[query](db.open(f"{root}/stars", alias="stars"), db.open(f"{root}/ir", alias="ir"))
 
