@@ -48,9 +48,9 @@ class RangeFile(io.RawIOBase):
         if self._store.sends_parts:  # or else what comes may be the whole file
             listener().waits()
         if held:
-            self._held, self._version = list(held), held[0].version
+            self._held, self._version, tail = list(held), held[0].version, 0
         elif self._cache and self._cache.is_known() and (known := wait(self._store.version(self._path))).size:
-            self._version = known
+            self._version, tail = known, min(tail, TAIL)  # a longer one is only a guess, which the cache may lack
         else:
             if columns is None or self._cache:  # which keeps the real file, for queries of any columns
                 first = wait(self._store.tail(self._path, tail))

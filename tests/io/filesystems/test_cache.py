@@ -52,6 +52,15 @@ def test_only_what_is_not_kept_of_this_version_is_fetched(tmp_path, blob):
         assert remote.read(cached(server, tmp_path)) == blob[::-1] and sent(server) == 2 * len(blob)
 
 
+def test_a_reader_that_would_take_a_longer_tail_does_without_it(tmp_path, blob):
+    with http_server(tmp_path) as server:
+        for tail in (TAIL, 3 * TAIL):
+            holder = remote.RangeFile(cached(server, tmp_path), tail)
+            other = remote.RangeFile(cached(server, tmp_path), tail, held=holder.parts())
+            assert other.view(len(blob) - 9, len(blob)) == blob[-9:]
+        assert sent(server) == TAIL
+
+
 def test_a_file_is_not_served_from_the_cache_once_access_is_refused(tmp_path, blob):
     with http_server(tmp_path) as server:
         remote.read(cached(server, tmp_path))
