@@ -94,7 +94,7 @@ def test_a_match_fetches_only_the_pages_of_its_survivors(db, site, wide):
         found = db.open(site / "few").crossmatch(traffic.catalog, radius=RADIUS * u.arcsec).to_arrow()
     check_payload(found, wide)
     assert traffic.share < 0.35
-    assert not traffic.repeated_bytes
+    assert not server.repeated_bytes()
 
 
 @pytest.mark.parametrize("keys", [("ref", "id"), ("label", "name")])
