@@ -272,19 +272,19 @@ def test_a_second_match_overwrites_nothing(surveys):
 
 
 @pytest.mark.parametrize(
-    "query",
+    ("query", "hint"),
     [
-        "SELECT MEDIAN(mjd) FROM det",
-        "SELECT MEDIAN(mjd) FROM det GROUP BY id >= 0",
-        "SELECT RANK() OVER (PARTITION BY id >= 0 ORDER BY mjd) FROM det",
+        ("SELECT MEDIAN(mjd) FROM det", "OVER ()"),
+        ("SELECT MEDIAN(mjd) FROM det GROUP BY id >= 0", "smaller groups"),
+        ("SELECT RANK() OVER (PARTITION BY id >= 0 ORDER BY mjd) FROM det", "smaller groups"),
     ],
 )
-def test_a_group_too_large_for_a_task_is_refused(survey_root, query):
+def test_a_group_too_large_for_a_task_is_refused(survey_root, query, hint):
     with oracle.connect(survey_root, "mixed") as db:
         skies.shrink(db, 8_000, task_bytes=2_000)
         with pytest.raises(acid.ExecutionError, match="has 500 rows, and one task has room for") as caught:
             db.sql(query)
-        assert "smaller groups" in caught.value.hint
+        assert hint in caught.value.hint
         assert len(db.sql("SELECT MEDIAN(mjd) FROM det GROUP BY obj_id")) > 100
 
 

@@ -46,6 +46,12 @@ def test_an_outer_join_on_a_sentinel_is_refused_and_the_hint_works(small):
     check(small, query.format("NULLIF(a.key, -1)"))
 
 
+def test_a_median_of_more_rows_than_a_task_holds_is_refused_and_the_hint_works(small):
+    with pytest.raises(acid.ExecutionError, match=r"OVER \(\) FROM t LIMIT 1"):
+        small.sql("SELECT MEDIAN(ra + dec) FROM t")
+    check(small, "SELECT MEDIAN(ra + dec) OVER () FROM t LIMIT 1")
+
+
 def test_a_join_moves_no_row_for_a_null_key(small):
     check(small, "SELECT a.id, b.id FROM t a LEFT JOIN t b ON NULLIF(a.key, -1) = NULLIF(b.key, -1)")
 

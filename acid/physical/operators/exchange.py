@@ -19,6 +19,10 @@ from acid.wording import listed
 P = TypeVar("P")
 KEY_SUMMARY_BYTES = 8  # for each row
 _SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
+_AS_A_WINDOW = (
+    "As a window, any aggregate but LIST is spread over the workers: SELECT MEDIAN(x) OVER () FROM t LIMIT 1. "
+    "Or filter first, or give each worker more memory (mem_per_worker_gb)."
+)
 
 
 class Exchange(Operator[Node], Generic[P]):
@@ -39,7 +43,7 @@ class SingleExchange(Exchange[Single]):
         return ["Exchange into one partition"]
 
     def lower(self, request: Request) -> Stage:
-        capacity = self.capacity("The one group of this aggregate or window", _SMALLER_GROUPS)
+        capacity = self.capacity("The one group of this aggregate", _AS_A_WINDOW)
         return exchanges.gather_if_it_fits(self.inputs[0].stage(Request()), "group", capacity)
 
 
