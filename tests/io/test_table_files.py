@@ -624,3 +624,9 @@ def test_a_remote_file_opens_under_any_name(db, tmp_path):
         assert db.open(f"{server.url}/folder/plain.dat").to_pylist() == [{"a": 1, "b": 2}]
         with pytest.raises(RegistryError, match="not a HATS catalog"):
             db.open(f"{server.url}/folder")
+
+
+def test_sql_does_not_call_a_file_a_missing_catalog(db, tmp_path):
+    (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(RegistryError, match=r"(?s)mine.csv' is a file.*register_file"):
+        db.sql.query(f'SELECT * FROM "{tmp_path / "mine.csv"}"')
