@@ -31,6 +31,12 @@ def subfields(dtype: pa.DataType) -> list[pa.Field]:
     return list(dtype) if kinds.is_struct(dtype) else []
 
 
+def with_wide_codes(dtype: pa.DataType) -> pa.DataType:
+    """Give a dictionary codes of at least 32 bits. Those of pandas have no room for the values of a second table."""
+    is_narrow = kinds.is_dictionary(dtype) and dtype.index_type.bit_width < 32
+    return pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered) if is_narrow else dtype
+
+
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     """Return the type that the values of both can be widened to, or None if they are of different kinds.
 

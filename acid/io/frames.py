@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from acid import datatypes
 from acid.arrays import Ints, Values, ints, mask, whole
 from acid.errors import ValidationError
 
@@ -158,7 +159,7 @@ def _computable(dtype: pa.DataType) -> pa.DataType:
     if isinstance(dtype, pa.BaseExtensionType):
         return _computable(dtype.storage_type)
     if pa.types.is_dictionary(dtype):
-        return pa.dictionary(dtype.index_type, _computable(dtype.value_type), dtype.ordered)
+        return datatypes.with_wide_codes(pa.dictionary(dtype.index_type, _computable(dtype.value_type), dtype.ordered))
     return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(dtype, dtype)
 
 

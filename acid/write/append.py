@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from acid import datatypes
 from acid.arrays import Ints
 from acid.catalog.hats import index_catalog, margin_checks, sky_map
 from acid.catalog.hats.margins import BUILT_FROM
@@ -90,6 +91,8 @@ class Appended(Contents):
             raise self._refusal("its collection has extensions, or tables that are not directly inside it")
         if source.healpix != HealpixColumn(HEALPIX_29, MAX_ORDER) or self.schema.names[0] != HEALPIX_29:
             raise self._refusal(f"its first column is not {HEALPIX_29}")
+        if narrow := [field.name for field in self.schema if field.type != datatypes.with_wide_codes(field.type)]:
+            raise self._refusal(f"the codes of its categorical column {narrow[0]!r} may have no room for new values")
         columns = source.tiles.each_file(lambda _, file: list(file.schema), range(min(len(source.sky), 1)))
         if source.tiles.suffix != SUFFIX or any(found != leaf_columns(self.schema) for found in columns):
             raise self._refusal("its files are not laid out as acid writes them")

@@ -79,9 +79,8 @@ def counts_in(pixels: list[Part]) -> Ints:
 def _stored_schema(plan: Node) -> pa.Schema:
     if taken := sorted(PARTITION_COLUMNS & plan.schema.keys()):
         raise OutputError(f"HATS keeps the column name {taken[0]!r} for itself.", "Rename the column with select().")
-    # LSDB cannot filter string views.
     columns = [
-        field.with_type(pa.string() if pa.types.is_string_view(field.type) else field.type).with_nullable(True)
+        field.with_type(_stored_type(field.type)).with_nullable(True)
         for name, field in plan.schema.items()
         if name != HEALPIX_29
     ]
@@ -91,6 +90,11 @@ def _stored_schema(plan: Node) -> pa.Schema:
     except pa.ArrowException as error:
         raise OutputError(f"Parquet cannot hold these columns: {error}", "Cast or drop the column.") from None
     return schema
+
+
+def _stored_type(dtype: pa.DataType) -> pa.DataType:
+    """LSDB cannot filter string views, and an append may add values to a dictionary."""
+    return pa.string() if pa.types.is_string_view(dtype) else datatypes.with_wide_codes(dtype)
 
 
 def _inherited(rows: Relation, schema: pa.Schema, position: list[str]) -> dict[str, Any]:

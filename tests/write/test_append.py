@@ -9,6 +9,7 @@ import hats
 import lsdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from acid.errors import OutputError, ValidationError
@@ -17,6 +18,7 @@ from acid.write.commit import LocalSink
 from acid.write.journal import Journal
 from tests import skies
 from tests.catalog.test_stored_formats import ROWS as RELEASED_ROWS
+from tests.layouts import as_collection
 from tests.saved import assert_index_is_exact, assert_margin_is_whole, awkward_sky, checked_rows, leaves
 
 ROWS = awkward_sky(7, count=12)
@@ -142,6 +144,22 @@ def test_columns_go_by_name_and_no_value_changes(db, sky, tmp_path):
     assert inodes(out) == before
     new.select("mag AS MAG, id").execute().save(out, append=True)
     assert checked_rows(out).sort_by("id").to_pydict() == ROWS.to_pydict()
+
+
+def test_categories_can_outgrow_the_codes_that_pandas_gave_them(db, sky, tmp_path):
+    out, names = tmp_path / "out", pa.array(np.arange(len(ROWS)).astype(str))
+    nights = [
+        rows.append_column("name", names.take(rows["id"]).cast(pa.dictionary(pa.int8(), pa.string())))
+        for rows in (OLD, NEW)
+    ]
+    for number, night in enumerate(nights):
+        pq.write_table(night, tmp_path / f"{number}.parquet")
+    as_collection(skies.write_catalog(narrow := tmp_path / "narrow", nights[0]))
+    with pytest.raises(OutputError, match="categorical column 'name'"):
+        sky(nights[1]).save(narrow, append=True)
+    db.open(narrow).save(out)
+    for catalog in (sky(nights[1]).save(out, append=True), sky(tmp_path / "*.parquet").save(tmp_path / "both")):
+        assert len(names) > 128 and catalog.sort("id").to_arrow()["name"].to_pylist() == names.to_pylist()
 
 
 def test_a_catalog_can_be_appended_to_from_itself(db, sky, tmp_path):
