@@ -274,7 +274,7 @@ def test_remote_files(db, tmp_path, ranges):
     if ranges:
         with s3_server(site) as endpoint:
             login = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
-            for given in ("**/*.fits", "csv/"):
+            for given in ("**/tile*.fits", "csv/"):  # moto keeps what other tests have saved
                 assert db.open(f"s3://private/{given}", storage_options=login).to_arrow()["id"] == table["id"]
 
 
