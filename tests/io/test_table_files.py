@@ -626,7 +626,9 @@ def test_a_remote_file_opens_under_any_name(db, tmp_path):
             db.open(f"{server.url}/folder")
 
 
-def test_sql_does_not_call_a_file_a_missing_catalog(db, tmp_path):
+def test_sql_does_not_call_a_file_a_missing_catalog(db, tmp_path, monkeypatch):
     (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(RegistryError, match=r"(?s)mine.csv' is a file.*register_file"):
-        db.sql.query(f'SELECT * FROM "{tmp_path / "mine.csv"}"')
+    monkeypatch.chdir(tmp_path)
+    for name in ("mine.csv", tmp_path / "mine.csv"):
+        with pytest.raises(RegistryError, match=r"(?s)mine.csv.* is a file.*register_file"):
+            db.sql.query(f'SELECT * FROM "{name}"')

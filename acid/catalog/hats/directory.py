@@ -93,8 +93,9 @@ class HatsFiles:
             return error
         if self._local and not os.path.exists(self.root.path):
             return NotHats(f"{where} does not exist.")
+        reason = "it is a file" if self._local and os.path.isfile(self.root.path) else "it has no properties file"
         return NotHats(
-            f"{where} is not a HATS catalog: it has no properties file.",
+            f"{where} is not a HATS catalog: {reason}.",
             "For a directory of catalogs use acid.init(); for a table file, register_file() or open() with ra and dec.",
         )
 
