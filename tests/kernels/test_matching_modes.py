@@ -240,7 +240,7 @@ def test_adql_joins_are_crossmatches(db, put, on):
 @pytest.mark.parametrize(
     ("condition", "message"),
     [
-        ("1 = CONTAINS(POINT('FK4', ra, dec), CIRCLE(1, 2, 3))", "FK4 is not"),
+        ("1 = CONTAINS(POINT('GEO_C', ra, dec), CIRCLE(1, 2, 3))", "GEO_C is not"),
         ("1 = CONTAINS(POINT(ra, dec), CIRCLE(1, 95, 3))", "Dec 95"),
         ("1 = CONTAINS(POINT(ra, dec), POLYGON(1, 2, 3, 4))", "number of arguments"),
         ("1 = CONTAINS(POINT(ra, dec), BOX(1e999, 2, 3, 4))", "finite"),
