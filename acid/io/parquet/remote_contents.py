@@ -194,14 +194,18 @@ def open_remote(path: UPath, opening: Opening) -> RemoteContents:
     contents = RemoteContents(path, opening)
     if not opening.query:
         return contents.open()
-    if opening.readers > 1 and not (_kept.get(contents.key) or _recent.get(contents.key)):
+    if opening.readers > 1 and not _known(contents.key):
         contents.relay = listener().relay(contents.key, partial(_serve, path, opening))
     return _open_shared(_shared(contents), opening.readers)
 
 
+def _known(key: Key) -> RemoteContents | None:
+    return _kept.get(key) or _recent.get(key)
+
+
 def _shared(new: RemoteContents) -> RemoteContents:
     """Return the contents that this process has of the same file for the same query, or else these."""
-    if known := _kept.get(new.key) or _recent.get(new.key):
+    if known := _known(new.key):
         return known
     return _recent.setdefault(new.key, new, 0)  # with no size, so that it is not evicted before it is open
 

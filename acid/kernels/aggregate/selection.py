@@ -3,9 +3,7 @@
 import numpy as np
 
 from acid.arrays import Floats, Ints, compiled, frozen, inlined
-from acid.kernels.hash.keys import Groups
-
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # picks pivots in a pattern that no order of the data is likely to follow
+from acid.kernels.hash.keys import GOLDEN, Groups
 
 
 def either_side(fraction: float, groups: Groups, numbers: Floats) -> tuple[Ints, Floats, Floats]:
@@ -39,7 +37,7 @@ def _select(numbers: Floats, start: int, stop: int, place: int) -> tuple[float, 
     """Return the number that sorting this span would put at `place`, and the next. The span is overwritten."""
     after, turn = np.inf, np.uint64(stop)
     while True:
-        turn = (turn + np.uint64(1)) * _STRIDE
+        turn = (turn + np.uint64(1)) * GOLDEN  # picks pivots in a pattern that the data is unlikely to follow
         pivot = numbers[np.uint64(start + ((np.int64(turn >> np.uint64(33)) * (stop - start)) >> 31))]
         below, equal = start, 0
         for at in range(np.uint64(start), np.uint64(stop)):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from acid.arrays import Ints, Values, compiled, frozen, inlined, ints, mask, true_rows, whole
 from acid.tables import take
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
 _BITMAP_BITS = 2  # the bitmap has four bits for each slot
 _CACHED_BITS = 16  # of a table that stays in the processor's cache; a larger one is better small than sparse
@@ -34,7 +34,7 @@ class Groups(NamedTuple):
 
 @inlined
 def _slot(key: int, bits: int) -> np.uint64:
-    return (np.uint64(key) * _GOLDEN) >> np.uint64(64 - bits)
+    return (np.uint64(key) * GOLDEN) >> np.uint64(64 - bits)
 
 
 @inlined

@@ -20,6 +20,7 @@ from acid.kernels.aggregate.reducers import as_lists
 from acid.kernels.aggregate.states import sizes, totals
 from acid.kernels.expr.evaluate import evaluate
 from acid.kernels.hash.keys import (
+    GOLDEN,
     Groups,
     KeyIndex,
     buckets_of,
@@ -126,7 +127,7 @@ def _condense(hashes: Ints) -> tuple[Ints, Ints]:
     recent, size = np.zeros(1 << _RECENT_BITS, np.int64), 0
     latest = np.full(1 << _RECENT_BITS, -1, np.int64)
     for value in hashes:
-        slot = (np.uint64(value) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - _RECENT_BITS)
+        slot = (np.uint64(value) * GOLDEN) >> np.uint64(64 - _RECENT_BITS)
         if recent[slot] == value and latest[slot] >= 0:
             counts[latest[slot]] += 1
         else:

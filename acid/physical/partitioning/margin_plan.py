@@ -45,7 +45,7 @@ class Assignment:
         return self.codes % self._base
 
     def touching(self, tiles: Ranges, sky: Ranges) -> "Assignment":
-        kept = distinct(ranges.overlaps(tiles[self.codes % self._base], sky)[0])
+        kept = distinct(ranges.overlaps(tiles[self.with_repeats()], sky)[0])
         return Assignment(self.codes[kept], self._base)
 
     def without(self, other: "Assignment") -> "Assignment":
