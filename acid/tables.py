@@ -37,7 +37,8 @@ def only(table: pa.Table, names: Iterable[str]) -> pa.Table:
 
 def take(values: Values, rows: Ints | pa.Array) -> Values:
     """Take rows from a column or a table. The row numbers must be in range."""
-    if len(values) > _LONG_ROWS and isinstance(rows, np.ndarray) and 0 < _SPARSE * len(rows) < len(values):
+    width = values.num_columns if isinstance(values, pa.Table) else 1  # the columns share the cutting of `rows`
+    if len(values) > _LONG_ROWS and isinstance(rows, np.ndarray) and 0 < _SPARSE * len(rows) < width * len(values):
         chunks = values.to_batches() if isinstance(values, pa.Table) else getattr(values, "chunks", ())
         if 1 < len(chunks) <= _SPARSE * len(values) / _LONG_ROWS and (rows[1:] >= rows[:-1]).all():
             pieces = list(take_by_chunk(chunks, rows))  # Arrow would first copy all of the chunks into one

@@ -52,11 +52,15 @@ class Tuning:
     cheap_reread_share: float = 0.1  # the extra time that is worth spending to avoid a margin cache with no record
     spot_checked_pixels: int = 4  # of those newer than a margin cache; after a copy all may be, and each is a read
 
-    # Aggregates, sorts and windows
+    # Joins, aggregates, sorts and windows
+    first_table_bits: int = 12  # a hash table starts with 2 to this many slots, which stay in the nearest cache
+    cached_table_bits: int = 19  # and with more than this, it is filled and searched by radix partitioning
     sorted_groups: int = 100_000  # up to this many groups are put in key order, which then costs next to nothing
     short_frame_rows: int = 8  # shorter window frames are quicker to sort one by one than to keep in a tree
     outline_segments: int = 1024  # of a range's values, for a running quantile: with fewer, more values must be sent
     top_k_sample_ratio: int = 64  # past this many rows for each one wanted, a sample sets a first threshold
+    page_rows: int = 20_000  # the usual length of a page; a top-K looks at statistics if it can skip half of the pages
+    top_k_filter_ratio: int = 8  # pages that it then reads for each row wanted, if a filter may drop their best rows
     late_materialization_ratio: float = 4  # a top-K whose rows are this many times its key reads the key first
 
     # Planning

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from acid.arrays import Ints, compiled, floats, frozen, ints
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import by_group, equal_pairs, index_rows, known
+from acid.kernels.hash.groups import by_group
+from acid.kernels.hash.keys import equal_pairs, index_rows, known
 from acid.kernels.pairs import PairOutput, assemble
 from acid.kernels.sort.order_by import without_ascending_tail
 from acid.kernels.sort.ordering import sort_codes, sort_runs, sorted_rows

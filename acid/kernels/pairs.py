@@ -10,7 +10,7 @@ from acid.arrays import Ints, Mask, Values, compiled, frozen
 from acid.kernels.aggregate.reducers import as_lists
 from acid.kernels.aggregate.states import sizes
 from acid.kernels.expr.evaluate import evaluate, passing
-from acid.kernels.hash.keys import Groups, starts_of
+from acid.kernels.hash.groups import Groups, starts_of
 from acid.kernels.sort.order_by import without_ascending_tail
 from acid.kernels.sort.ordering import arrange, sort_codes
 from acid.plan.expr import Expr, SortKey, columns_of
@@ -59,9 +59,8 @@ def assemble(
         rows, found = None if len(rows) == left.num_rows else rows, partners(wanted, pa.array(pairs, mask=pairs < 0))
     else:
         rows, found = i, partners(wanted, None)
-    for name in output.columns:
-        if name in lefts:
-            found[name] = lefts[name] if rows is None else take(lefts[name], rows)
+    own = table_of({name: lefts[name] for name in output.columns if name in lefts}, left.num_rows)
+    found |= columns_in(own if rows is None else take(own, rows))
     return table_of({name: found[name] for name in output.columns}, left.num_rows if rows is None else len(rows))
 
 

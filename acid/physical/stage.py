@@ -11,6 +11,7 @@ from acid.kernels import slices
 from acid.tuning import Tuning
 
 WAITING_SHARE = 1 / 8  # of memory, for results that wait for a task or for the client
+_LARGEST_PARTITION = 256 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,13 @@ class Resources:
     @classmethod
     def of(cls, threads: int, memory_bytes: int) -> Resources:
         share = memory_bytes // threads
-        return cls(threads, min(256 << 20, share // 16), share // 4, memory_bytes)
+        return cls(threads, min(_LARGEST_PARTITION, share // 16), share // 4, memory_bytes)
+
+    @property
+    def usual_bytes(self) -> float:
+        """The size of a large query's partitions. Each costs the scheduler time, so ample memory makes them larger."""
+        is_ample = self.partition_bytes == _LARGEST_PARTITION and self.task_bytes >= 8 * _LARGEST_PARTITION
+        return self.partition_bytes if is_ample else self.partition_bytes / 2
 
     def buckets(self, size: float) -> int:
         """Return the number of partitions that so many bytes need."""

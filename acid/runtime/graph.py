@@ -6,7 +6,7 @@ import operator
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -161,16 +161,18 @@ class Graph:
                 yield arg.value(partition)
             elif isinstance(arg, Gather):
                 refs: list[Any] = [TaskRef((self.names[arg.stage], source)) for source in arg.sources(partition)]
-                if arg.part:
-                    yield List(*(Task(None, operator.getitem, ref, arg.part(partition)) for ref in refs))
-                else:
-                    yield List(*refs) if refs else ()
+                results = List(*refs) if refs else ()
+                yield Task(None, _item_of_each, results, arg.part(partition)) if arg.part else results
             elif not isinstance(arg, Stage):
                 yield arg
             elif arg in self._inlined:
                 yield self.task(None, arg, partition)
             else:
                 yield TaskRef((self.names[arg], partition))
+
+
+def _item_of_each(results: Sequence[Sequence[Any]], place: int) -> list[Any]:
+    return [result[place] for result in results]
 
 
 def _before_bottleneck(stages: list[Stage]) -> set[Stage]:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 import acid
+from acid.kernels.scan import extremes, read
+from acid.tuning import Tuning
 from tests.skies import points, shrink, whole_sky, write_catalog
 
 ROWS = 6000
@@ -76,6 +78,51 @@ def test_the_top_rows_are_fetched_whole(sky, key, direction, count, where):
     assert "sets a threshold" in db.sql.explain(query)
     found, ids = db.sql(query).to_arrow(), expected(table, key, direction, where)[:count]
     assert found.select(["id", "ra", "word"]).equals(table.select(["id", "ra", "word"]).take(ids))
+
+
+@pytest.fixture(scope="module")
+def paged(sky, tmp_path_factory):
+    table, root = sky[1], tmp_path_factory.mktemp("paged")
+    write_catalog(root / "t", table, order=0, data_page_size=1, write_batch_size=10, write_page_index=True)
+    write_catalog(root / "grouped", table, order=0, row_group_size=10)
+    with acid.Connection(root, workers=2, progress=False) as db:
+        yield shrink(db, 2**18, tuning=Tuning(page_rows=10, selective_rows=0, small_file_rows=0)), table
+
+
+def rows_read(monkeypatch):
+    """Return a list that gets the number of rows of each read."""
+    counts, original = [], read._read
+    monkeypatch.setattr(read, "_read", lambda *args: counts.append(len(rows := original(*args))) or rows)
+    return counts
+
+
+@pytest.mark.parametrize("where", ["TRUE", "id % 2 = 0", "id % 50 = 0", "{} < 1"])
+@pytest.mark.parametrize(
+    ("key", "direction"),
+    [("single", "DESC"), ("double", "ASC"), ("whole", "ASC"), ("huge", "DESC"), ("dec", "DESC"), ("missing", "ASC")],
+)
+def test_a_threshold_that_is_guessed_from_statistics_changes_no_row(paged, key, direction, where):
+    (db, table), where = paged, where.format(key)
+    query = f"SELECT * FROM t WHERE {where} ORDER BY {key} {direction}, id LIMIT 5 OFFSET 2"
+    assert "a pass over the statistics" in db.sql.explain(query)
+    judged = expected(table, key, direction, f"{where} AND NOT isnan({key})" if key in where else where)
+    assert db.sql(query).to_arrow()["id"].equals(judged[2:7])
+
+
+@pytest.mark.parametrize("catalog", ["t", "grouped"])
+def test_statistics_spare_a_top_k_most_of_the_rows(paged, monkeypatch, catalog):
+    (db, table), counts = paged, rows_read(monkeypatch)
+    found = db.sql(f"SELECT id FROM {catalog} ORDER BY huge LIMIT 20").to_arrow()["id"]
+    assert found.equals(expected(table, "huge", "ASC")[:20])
+    assert sum(counts) < 30
+
+
+def test_bounds_that_no_row_reaches_change_no_row(paged, monkeypatch):
+    """Parquet lets a writer store bounds that are wider than the values."""
+    db, table = paged
+    monkeypatch.setattr(extremes, "best_bounds", lambda *args: [400.0 - place for place in range(args[-1])])
+    found = db.sql("SELECT id FROM t ORDER BY ra DESC LIMIT 20").to_arrow()["id"]
+    assert found.equals(expected(table, "ra", "DESC")[:20])
 
 
 FRAMES = ["", "ROWS BETWEEN 30 PRECEDING AND 5 PRECEDING", "ROWS BETWEEN 3 FOLLOWING AND UNBOUNDED FOLLOWING"]

@@ -19,6 +19,7 @@ from acid.io.parquet import remote_contents
 from acid.io.parquet.cache import Cache
 from acid.io.parquet.remote_contents import RemoteContents
 from acid.runtime.clusters import holders
+from acid.tuning import Tuning
 from tests import clusters, skies
 from tests.servers import http_server, isolated  # noqa: F401
 
@@ -40,6 +41,7 @@ QUERIES = {
     "window": lambda stars, ir: stars.select("id, MAX(a) OVER (PARTITION BY id % 100) AS most"),
     "sort": lambda stars, ir: stars.sort("a"),
     "top-K": lambda stars, ir: stars.sort("a").limit(40),
+    "top 3": lambda stars, ir: stars.sort("a").limit(3),
     "union": lambda stars, ir: acid.concat([stars.where("a < 0.1"), stars.where("b < 0.1")]),
     "friends": lambda stars, ir: stars.select("id, ra, dec").friends_of_friends(radius=RADIUS),
 }
@@ -109,6 +111,13 @@ def test_bytes_that_do_not_fit_in_memory_are_spilled(db, site, monkeypatch, quer
     monkeypatch.setattr(remote_contents, "_recent", Cache(1000, evicted=lambda old: spilled.append(old.spill())))
     assert not fetched_again(db, site, query)
     assert any(spilled)
+    assert not held()
+
+
+def test_a_pass_over_statistics_fetches_no_byte_twice(db, site):
+    skies.shrink(db, 1 << 18, tuning=Tuning(page_rows=1))
+    assert "a pass over the statistics" in opened(db, site, "top 3").explain()
+    assert not fetched_again(db, site, "top 3")
     assert not held()
 
 

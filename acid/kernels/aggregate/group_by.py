@@ -8,7 +8,8 @@ import pyarrow as pa
 from acid.arrays import Values
 from acid.kernels.aggregate.reducers import first_rows, reduce, reducer
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import Groups, index_rows
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import index_rows
 from acid.kernels.sort.ordering import decoded, sorted_rows
 from acid.plan.expr import AggregateCall, Expr, SortKey
 from acid.tables import table_of, take

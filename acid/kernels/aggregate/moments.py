@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen
 from acid.kernels.aggregate.states import Reducer, State, complete_rows, merge_totals, parts_of, totals
-from acid.kernels.hash.keys import Groups
+from acid.kernels.hash.groups import Groups
 
 
 def _raw_chunks(groups: Groups, values: Values) -> Iterator[tuple[Ints, NDArray[Any], NDArray[np.uint8], int]]:

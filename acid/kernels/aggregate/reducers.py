@@ -24,7 +24,8 @@ from acid.kernels.aggregate.states import (
     totals,
     without_unknown,
 )
-from acid.kernels.hash.keys import Groups, index_rows, known
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import index_rows, known
 from acid.kernels.sort.ordering import arrange, ascends, changes, sort_codes
 from acid.plan.expr import AggregateCall
 from acid.tables import take

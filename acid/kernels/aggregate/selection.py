@@ -3,7 +3,8 @@
 import numpy as np
 
 from acid.arrays import Floats, Ints, compiled, frozen, inlined
-from acid.kernels.hash.keys import GOLDEN, Groups
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.table import GOLDEN
 
 
 def either_side(fraction: float, groups: Groups, numbers: Floats) -> tuple[Ints, Floats, Floats]:

@@ -10,7 +10,8 @@ import pyarrow.types as kinds
 from numpy.typing import NDArray
 
 from acid.arrays import Ints, Values, compiled, frozen, whole
-from acid.kernels.hash.keys import Groups, known
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import known
 
 State: TypeAlias = Sequence[Values]
 

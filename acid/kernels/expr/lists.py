@@ -11,7 +11,7 @@ import pyarrow.types as kinds
 from acid.arrays import Ints, Mask, Values, ints, mask, true_rows, whole
 from acid.datatypes import is_list
 from acid.errors import ExecutionError
-from acid.kernels.hash.keys import Groups
+from acid.kernels.hash.groups import Groups
 from acid.plan.expr.lists import with_free_lengths
 from acid.tables import columns_in, table_of, take
 

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen
 from acid.kernels import slices
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import ANY_NUMBER, TooManyPairsError, equal_pairs, index_rows, partner_counts
+from acid.kernels.hash.keys import equal_pairs, index_rows, partner_counts
+from acid.kernels.hash.table import ANY_NUMBER, TooManyPairsError
 from acid.kernels.pairs import PairOutput, assemble, pairs_passing, unchosen, with_unmatched_right
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.slices import Rows, Sliced

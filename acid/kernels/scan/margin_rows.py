@@ -15,7 +15,8 @@ from acid.io.filesystems import storage
 from acid.io.parquet.pin import Pin
 from acid.kernels.aggregate.states import sizes
 from acid.kernels.expr.evaluate import evaluate, keep
-from acid.kernels.hash.keys import Groups, index_rows
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import index_rows
 from acid.kernels.scan.read import ROW_ID_FIELD, TILE_ID_BITS, Leaf, Reading, read, with_derived
 from acid.plan.expr import Expr, columns_of, functions, literal
 from acid.sky import healpix, ranges

@@ -11,7 +11,7 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 
-from acid.arrays import Ints, distinct, ints, spread
+from acid.arrays import Ints, distinct, ints
 from acid.columns import HealpixColumn
 from acid.io.parquet.leaf import LeafFile
 from acid.io.parquet.pages.index import PageBounds
@@ -190,7 +190,7 @@ def _length(rows: Ranges) -> int:
 
 def _numbers(rows: Ranges) -> Ints:
     """List the rows that are in the ranges."""
-    if len(rows) == 1:
-        return np.arange(*rows[0])
-    owner, place = spread(rows[:, 1] - rows[:, 0])
-    return rows[owner, 0] + place
+    lengths = rows[:, 1] - rows[:, 0]
+    numbers = np.arange(lengths.sum())
+    numbers += (rows[:, 1] - lengths.cumsum()).repeat(lengths) if len(rows) != 1 else rows[0, 0]
+    return numbers

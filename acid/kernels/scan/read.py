@@ -92,12 +92,12 @@ class _Piece(NamedTuple):
 
 def read(spec: Reading, leaves: Sequence[Leaf], sky: Ranges | None) -> pa.Table:
     """Return the rows of the leaves that pass their terms. Rows outside `sky` may be left out."""
-    with _of_one_table(spec, leaves):
+    with of_one_table(spec, leaves):
         return _read(spec, leaves, sky)
 
 
 @contextmanager
-def _of_one_table(spec: Reading, leaves: Sequence[Leaf]) -> Iterator[None]:
+def of_one_table(spec: Reading, leaves: Sequence[Leaf]) -> Iterator[None]:
     """Raise after a read, or in place of its error, if the table was replaced since the query began."""
     try:
         yield
@@ -145,7 +145,7 @@ def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
     is_wanted = (functions.in_values(column(ROW_ID_FIELD), pa.array(ids)),)
 
     def pieces(leaf: Leaf) -> Iterator[_Piece]:
-        for file in _files(spec, leaf, opening):
+        for file in files_of(spec, leaf, opening):
             if small := _small_file(spec, leaf._replace(terms=()), file, opening):
                 yield _Piece(small, is_wanted)
                 continue
@@ -155,7 +155,7 @@ def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
             reads = together(RowGroup(file, at).read(stored, rows) for at, rows in file.locate(ids))
             yield from (_Piece(with_derived(table, derived, fields)) for table in file.run(reads))
 
-    with _of_one_table(spec, wanted := [leaf for leaf in leaves if leaf.tile in tiles]):
+    with of_one_table(spec, wanted := [leaf for leaf in leaves if leaf.tile in tiles]):
         by_leaf = storage.each(spec.root, lambda leaf: list(pieces(leaf)), wanted)
         rows = _joined(spec, _tables(spec, chain.from_iterable(by_leaf)))
     if len(rows) != len(ids):
@@ -163,7 +163,7 @@ def fetch(ids: Ints, spec: Reading, leaves: Sequence[Leaf]) -> pa.Table:
     return rows
 
 
-def _files(spec: Reading, leaf: Leaf, opening: Opening) -> Iterator[LeafFile]:
+def files_of(spec: Reading, leaf: Leaf, opening: Opening) -> Iterator[LeafFile]:
     with Naming(spec.root, leaf.path):
         paths = storage.files_of(spec.root, leaf.path)
     first_id, opening = leaf.tile << TILE_ID_BITS, opening._replace(readers=leaf.readers)
@@ -198,7 +198,7 @@ def with_derived(table: pa.Table, derived: Mapping[str, Expr], fields: Sequence[
 
 
 def _pieces(spec: Reading, leaf: Leaf, sky: Ranges | None, opening: Opening) -> Iterator[_Piece]:
-    for file in _files(spec, leaf, opening):
+    for file in files_of(spec, leaf, opening):
         if small := _small_file(spec, leaf, file, opening):
             yield _Piece(small, leaf.terms)
             continue

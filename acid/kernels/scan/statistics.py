@@ -38,13 +38,13 @@ def rules_out(term: Expr, lookup: Lookup) -> bool:
         return (any if term.name == "and" else all)(rules_out(part, lookup) for part in term.args)
     if compared := comparison(term):
         subject, sign, value = compared
-        return bool((bounds := _bounds(subject, lookup)) and _NONE_PASS[sign](*bounds, value))
+        return bool((bounds := bounds_of(subject, lookup)) and _NONE_PASS[sign](*bounds, value))
     if not term.args or not isinstance(tested := term.args[0], Column):
         return False
     if term.name == "is_null":
         known = lookup(tested.name)
         return bool(known is not None and known.has_null_count and known.null_count == 0)
-    if isinstance(term.option, ValueSet) and (bounds := _bounds(tested, lookup)):
+    if isinstance(term.option, ValueSet) and (bounds := bounds_of(tested, lookup)):
         try:
             low, high = (pa.scalar(bound, tested.type) for bound in bounds)
         except (OverflowError, pa.ArrowInvalid):  # the file has a wider type than the catalog, which reading reports
@@ -60,7 +60,7 @@ def bounded_columns(term: Expr, lookup: Lookup) -> set[str]:
     if term.name in ("and", "or"):
         return {name for part in term.args for name in bounded_columns(part, lookup)}
     tested = _tested(term)
-    return {tested.name} if tested is not None and _bounds(tested, lookup) else set()
+    return {tested.name} if tested is not None and bounds_of(tested, lookup) else set()
 
 
 def possible_rows(term: Expr, lookup: Lookup, pages: Mapping[str, PageBounds]) -> Ranges:
@@ -90,7 +90,7 @@ def _tested(term: Call) -> Column | None:
     return subject if isinstance(subject, Column) and subject.type not in _STORED_FLOATS else None
 
 
-def _bounds(column: Column, lookup: Lookup) -> tuple[Any, Any] | None:
+def bounds_of(column: Column, lookup: Lookup) -> tuple[Any, Any] | None:
     """Return the least and greatest value, if the file has them in the column's own type."""
     known = lookup(column.name)
     if known is None or not known.has_min_max:

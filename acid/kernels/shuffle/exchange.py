@@ -19,18 +19,9 @@ from acid.errors import ExecutionError
 from acid.kernels.aggregate.reducers import as_lists
 from acid.kernels.aggregate.states import sizes, totals
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import (
-    GOLDEN,
-    Groups,
-    KeyIndex,
-    buckets_of,
-    by_group,
-    comparable,
-    hash_rows,
-    index_rows,
-    known,
-    scramble,
-)
+from acid.kernels.hash.groups import Groups, by_group
+from acid.kernels.hash.keys import buckets_of, comparable, hash_rows, index_rows, known, scramble
+from acid.kernels.hash.table import GOLDEN, KeyIndex
 from acid.plan.expr import Expr, columns_of
 from acid.tables import columns_in, concat, table_of, take
 
@@ -78,7 +69,8 @@ def split(table: pa.Table, span: int, parts: int, partitions: int) -> list[pa.Ta
         digit = digits - digits // parts * parts  # NumPy divides far quicker than it takes %
     order, offsets = by_group(Groups(digit, parts))
     table = (table if span > 1 else delivered(table)).combine_chunks()
-    return [take(table, order[start:stop]) for start, stop in pairwise(offsets)]
+    nothing = take(table, order[:0])
+    return [take(table, order[start:stop]) if start < stop else nothing for start, stop in pairwise(offsets.tolist())]
 
 
 def receive(tables: Sequence[pa.Table], combine: Callable[[pa.Table], pa.Table] | None) -> pa.Table:
@@ -126,13 +118,16 @@ def _condense(hashes: Ints) -> tuple[Ints, Ints]:
     kept, counts = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64)
     recent, size = np.zeros(1 << _RECENT_BITS, np.int64), 0
     latest = np.full(1 << _RECENT_BITS, -1, np.int64)
-    for value in hashes:
+    row, end = np.uint64(0), np.uint64(len(hashes))
+    while row < end:
+        value, start = hashes[row], row
+        while row < end and hashes[row] == value:
+            row += np.uint64(1)
         slot = (np.uint64(value) * GOLDEN) >> np.uint64(64 - _RECENT_BITS)
-        if recent[slot] == value and latest[slot] >= 0:
-            counts[latest[slot]] += 1
-        else:
-            recent[slot], latest[slot], kept[size], counts[size] = value, size, value, 1
+        if recent[slot] != value or latest[slot] < 0:
+            recent[slot], latest[slot], kept[size], counts[size] = value, size, value, 0
             size += 1
+        counts[np.uint64(latest[slot])] += np.int64(row - start)
     return kept[:size].copy(), counts[:size].copy()
 
 

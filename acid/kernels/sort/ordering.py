@@ -9,7 +9,7 @@ import pyarrow.types as kinds
 
 from acid import datatypes
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen, ints, mask, whole
-from acid.kernels.hash.keys import Groups, by_group
+from acid.kernels.hash.groups import Groups, by_group
 from acid.tables import take
 
 _LAST = np.iinfo(np.int64).max

@@ -10,7 +10,7 @@ from acid.columns import ROW_ID
 from acid.kernels.expr.evaluate import evaluate, keep
 from acid.kernels.sort.order_by import contenders
 from acid.kernels.sort.ordering import sort_codes
-from acid.plan.expr import SortKey, functions, literal
+from acid.plan.expr import Expr, SortKey, functions, literal
 from acid.tables import take
 
 
@@ -22,10 +22,14 @@ def best(table: pa.Table, key: SortKey, count: int) -> pa.Table:
     return take(table, np.argpartition(sort_codes(evaluate(key.expr, table), key.descending), count - 1)[:count])
 
 
+def as_good_as(key: SortKey, threshold: float) -> Expr:
+    return functions.call(">=" if key.descending else "<=", key.expr, literal(threshold, key.expr.type))
+
+
 def within_threshold(table: pa.Table, leaders: Sequence[pa.Table], key: SortKey, count: int) -> Ints:
     """Return the ids of the rows that are as good as the worst of the `leaders`. All pass a null or NaN."""
     top = best(leaders[0], key, count)
     worst = evaluate(key.expr, top)[-1].as_py() if top.num_rows == count else None
     if worst is not None and worst == worst:
-        table = keep(table, [functions.call(">=" if key.descending else "<=", key.expr, literal(worst, key.expr.type))])
+        table = keep(table, [as_good_as(key, worst)])
     return ints(table[ROW_ID])

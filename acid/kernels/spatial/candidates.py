@@ -7,7 +7,7 @@ import numpy as np
 
 from acid.arrays import Floats, Ints, compiled, frozen
 from acid.kernels.aggregate.states import sizes
-from acid.kernels.hash.keys import Groups, by_group
+from acid.kernels.hash.groups import Groups, by_group
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.spatial import crowd, prefilter
 from acid.kernels.spatial.grid import Grid
@@ -136,18 +136,19 @@ def _widening(
         if search.expected > _CROWD * count * left_rows + len(right[0]) / 2 + tuning().crowd_pairs:
             tried *= math.sqrt(_AIM * count * left_rows / search.expected)
             search = _Search(left, right, tried)
-    rows = np.arange(left_rows)
+    rows: Ints | None = None  # that are still searched for, unless that is all of them
     settled: list[Pairs] = []
     while True:
         # Past this many pairs, as beside a cluster, a tree finds the nearest sooner.
-        most = tuning().kd_tree_pairs_per_row * (count * len(rows) + len(right[0]) // 2) + tuning().kd_tree_pairs
+        most = tuning().kd_tree_pairs_per_row * (count * search.left_rows + len(right[0]) // 2) + tuning().kd_tree_pairs
         found = search.pairs(most, nearest=count == 1) if search.is_quick(most) else None
         if found is None:
             kept = contenders()
             i, j, distances = nearest_pairs(left, _at(right, kept), radius, count)
-            found, tried = _by_left((i, kept[j], distances), len(rows)), radius
-        if tried == radius and not settled:
+            found, tried = _by_left((i, kept[j], distances), search.left_rows), radius
+        if tried == radius and rows is None:
             return found
+        rows = np.arange(left_rows) if rows is None else rows
         short = sizes(Groups(found[0][found[2] < tried], len(rows))) < (count if tried < radius else 0)
         i, j, distances = chosen(found, np.flatnonzero(~short[found[0]]))
         settled.append((rows[i], j, distances))

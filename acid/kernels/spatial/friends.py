@@ -15,7 +15,9 @@ import pyarrow as pa
 from acid.arrays import Ints, Mask, floats, frozen, ints, mask
 from acid.columns import OWN, Position
 from acid.kernels.aggregate.states import totals
-from acid.kernels.hash.keys import Groups, KeyIndex, buckets_of, index_rows
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import buckets_of, index_rows
+from acid.kernels.hash.table import KeyIndex
 from acid.kernels.shuffle.exchange import FROM, TO
 from acid.kernels.spatial.candidates import Coordinates
 from acid.kernels.spatial.grid import valid_rows

@@ -10,7 +10,8 @@ import pyarrow as pa
 from acid.arrays import Floats, Ints, Mask, compiled, floats, mask, spread, true_rows, whole
 from acid.columns import OWN, Position
 from acid.kernels.aggregate.states import sizes
-from acid.kernels.hash.keys import Groups, index_rows, key_codes
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import index_rows, key_codes
 from acid.kernels.pairs import PairOutput, assemble, pairs_passing, unchosen, with_unmatched_right
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.sort.ordering import decoded, sort_runs, sortable, sorted_rows

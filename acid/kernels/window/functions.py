@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from acid.arrays import Ints, Values, whole
 from acid.kernels.aggregate.reducers import reduce, reducer, spans
 from acid.kernels.aggregate.states import State
-from acid.kernels.hash.keys import Groups
+from acid.kernels.hash.groups import Groups
 from acid.kernels.window import sliding
 from acid.plan.expr import AggregateCall, Frame, WindowCall
 from acid.plan.expr.aggregates import AGGREGATES, RANKINGS

@@ -8,7 +8,8 @@ import pyarrow as pa
 from acid.arrays import Ints, Values
 from acid.kernels.aggregate.reducers import reduce
 from acid.kernels.expr.evaluate import evaluate
-from acid.kernels.hash.keys import Groups, index_rows
+from acid.kernels.hash.groups import Groups
+from acid.kernels.hash.keys import index_rows
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.sort.order_by import without_ascending_tail
 from acid.kernels.sort.ordering import arrange, changes, sort_codes, sorted_rows

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from acid import datatypes, tables
+from acid import tables
 from acid.io.filesystems import locations
 from acid.kernels.hash import join
 from acid.kernels.shuffle import exchange
@@ -151,10 +151,8 @@ class Join(Pairing[nodes.Join]):
         return left.rows, exchanges.partners(left, right, buckets, aligned, capacity)
 
     def _summary_buckets(self, size: float) -> int:
-        # Dealing out a key summary costs as much as routing ids on two threads. Text is slower to route.
-        if all(datatypes.is_number(key.type) for key in self.node.right_keys):
-            return self.resources.shares(size) if self.resources.threads > 2 else self.resources.buckets(size)
-        return self.resources.shares(4 * size)
+        # Dealing out a key summary costs as much as routing it on two threads.
+        return self.resources.shares(size) if self.resources.threads > 2 else self.resources.buckets(size)
 
     @property
     def is_tiled(self) -> bool:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 
 from acid import datatypes, tables
 from acid.columns import ROW_ID
 from acid.kernels import slices
 from acid.kernels.sort import order_by, top_k
 from acid.optimizer.prune_columns import narrow
-from acid.physical.operators.base import Operator, Request
+from acid.physical.operators.base import AnyOperator, Operator, Request
 from acid.physical.operators.hats_scan import HatsScan
 from acid.physical.partitioning import exchanges
 from acid.physical.stage import Gather, Stage
 from acid.plan import nodes
+from acid.plan.expr import Column, columns_of
+from acid.plan.nodes.scan import DERIVED_COLUMNS
 from acid.plan.properties import ByRange, Partitioning
 from acid.tuning import tuning
 from acid.wording import listed
@@ -36,18 +39,49 @@ class Sort(Operator[nodes.Sort]):
         return [None if self._is_top_k else ByRange(self.node.keys)]
 
     def lower(self, request: Request) -> Stage:
-        order = partial(order_by.sort, keys=self.node.keys, limit=self.node.limit)
         if not self._is_top_k:
-            rows = self.inputs[0].stage(Request(eager=request.eager))
-            return rows.then("sort", partial(order, columns=self.node.kept))
+            order = partial(order_by.sort, keys=self.node.keys, limit=self.node.limit, columns=self.node.kept)
+            return self.inputs[0].stage(Request(eager=request.eager)).then("sort", order)
         self.notes = ["strategy: keep the best of each partition, and merge in a tree"]
-        rows = self._materialized_late() or self.inputs[0].stage(Request())
+        [rows] = self.inputs
+        return self._top_by_statistics() or self._top(self._materialized_late(rows) or rows.stage(Request()))
+
+    def _top(self, rows: Stage) -> Stage:
+        order = partial(order_by.sort, keys=self.node.keys, limit=self.node.limit)
         best = exchanges.gather(rows.then("top", slices.fold, order, order), "merge_top", order)
         return best.then("select", tables.only, self.node.kept)
 
-    def _materialized_late(self) -> Stage | None:
+    def _top_by_statistics(self) -> Stage | None:
+        """Guess a threshold from the pages' extremes, and read only the pages that reach it.
+
+        The guess stands if K rows pass, since no other row can then beat them. So no answer rests on a bound.
+        """
+        [scan], key, count, runner = self.inputs, self.node.keys[0], self.node.limit, self.planning.runner
+        if not (isinstance(scan, HatsScan) and count and scan.gives_the_same_rows and scan.node.limit is None):
+            return None
+        if not (isinstance(key.expr, Column) and datatypes.is_number(key.expr.type)) or self.node.runs_user_code:
+            return None
+        is_filtered = not columns_of(*scan.node.terms) <= {key.expr.name}
+        pages = count * (tuning().top_k_filter_ratio if is_filtered else 1)
+        if key.expr.name in DERIVED_COLUMNS or scan.rows < 2 * pages * tuning().page_rows:
+            return None
+        self.notes.append(f"runs first: a pass over the statistics of {key.expr}, to read only its best pages")
+        if not runner:
+            self.planning.note_estimate()
+            return None
+        extremes = scan.reads(scan.settled(Request())).best_bounds(key.expr, key.descending, 2 * pages)
+        bounds = sorted(chain(*runner.materialize(extremes, extremes, keep=False)[1]), reverse=key.descending)
+        if len(bounds) < 2 * pages or bounds[pages - 1] == bounds[2 * pages - 1]:  # too few pages would be skipped
+            return None
+        terms = (*scan.node.terms, top_k.as_good_as(key, bounds[pages - 1]))
+        candidates = self.planning.build(replace(scan.node, terms=terms))
+        best = self._top((is_filtered and self._materialized_late(candidates)) or candidates.stage(Request()))
+        best, [found] = runner.materialize(best, best.then("count", len))
+        return best if found == count else None
+
+    def _materialized_late(self, scan: AnyOperator) -> Stage | None:
         """Read, of a wide scan, only the rows that a pass over the first key shows can be in the top K."""
-        [scan], key, count = self.inputs, self.node.keys[0], self.node.limit
+        key, count = self.node.keys[0], self.node.limit
         if not (isinstance(scan, HatsScan) and count and datatypes.is_number(key.expr.type)):
             return None
         keys, request = narrow(scan.node, [key.expr]), scan.settled(Request())

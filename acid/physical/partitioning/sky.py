@@ -92,7 +92,8 @@ def cut_sky(loads: Sequence[Load], sky: Ranges, resources: Resources, *, eager: 
     least, total = resources.partition_bytes / 16, float(weights.sum())
     if not eager:  # a small query still gets a partition for each thread
         least = min(least, max(total / resources.threads, least / 4))
-    target = least if eager else min(max(total / (_PARTITIONS_PER_THREAD * resources.threads), least), most / 4)
+    largest = resources.usual_bytes
+    target = least if eager else min(max(total / (_PARTITIONS_PER_THREAD * resources.threads), least), largest)
     if not eager and total > target * resources.threads:  # so that the threads finish together
         target = total / (math.ceil(total / target / resources.threads - 1e-9) * resources.threads)
     most = min(most, max(total / (2 * resources.threads), 2 * target))

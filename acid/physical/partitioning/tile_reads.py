@@ -14,7 +14,7 @@ from acid.catalog.sources import TiledSource, Tiles
 from acid.columns import OWN, ROW_ID
 from acid.io.filesystems import locations
 from acid.io.parquet.pin import Pin
-from acid.kernels.scan import attach, margin_rows, read
+from acid.kernels.scan import attach, extremes, margin_rows, read
 from acid.kernels.scan.narrowing import Top
 from acid.physical.partitioning.coverage import always_passes, is_rounded, tests_a_region
 from acid.physical.partitioning.margin_plan import Assignment, MarginPlan, plan_margins, stays_inside
@@ -23,7 +23,7 @@ from acid.physical.partitioning.sky import SkyPartitioning
 from acid.physical.stage import Each, Gather, Resources, Stage
 from acid.physical.statistics.costs import tiles_under
 from acid.physical.statistics.transfer import fetched_bytes
-from acid.plan.expr import Expr, column, functions, is_call, literal, types
+from acid.plan.expr import Column, Expr, column, functions, is_call, literal, types
 from acid.plan.nodes import Scan
 from acid.plan.nodes.scan import DERIVED_COLUMNS
 from acid.sky import healpix, ranges
@@ -36,6 +36,7 @@ _WIDEST_OFFERED = 3600  # arcsec; a wider margin cache would repeat most of a de
 _EDGE_ORDER = 13  # its cells make a thin edge, and every published HEALPix column goes that deep
 _PLACES_NAMED = 3
 _MANY_MARGINS = 12
+_FOOTERS_PER_TASK = 64
 
 
 class TileReads:
@@ -131,6 +132,13 @@ class TileReads:
         """Return a stage that reads only those rows of each partition that an earlier pass has named."""
         self._is_by_id = True
         return ids.then(f"fetch_{self.source.name}", read.fetch, self.reading, Each(self._leaves))
+
+    def best_bounds(self, key: Column, highest: bool, count: int) -> Stage:
+        """Return a stage that lists the most extreme of the bounds that the files' statistics give for a column."""
+        tiles, each = self.own.tiles().tolist(), _FOOTERS_PER_TASK
+        leaves = Each(lambda task: list(map(self._leaf, tiles[task * each : (task + 1) * each])))
+        args = self.reading, leaves, key, highest, count
+        return Stage(f"statistics_{self.source.name}", max(-(-len(tiles) // each), 1), extremes.best_bounds, args)
 
     def attach(self, rows: Stage, row_id: str, stored: Mapping[str, str], columns: tuple[str, ...]) -> Stage:
         """Return a stage that adds the deferred columns to rows that are still in the partitions that read them."""

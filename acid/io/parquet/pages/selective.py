@@ -223,11 +223,14 @@ def _run(data: Bytes, at: int, bits: int, left: int) -> tuple[bool, int, int, in
 @compiled
 def _skip_nulls(levels: Bytes, rows: int, places: Ints, valid: Mask) -> int:
     """Turn places among a page's rows into places among its values. Gives how many values it has, or -1."""
-    ones = np.zeros(len(levels) + 1, np.int32)  # before each byte; short runs are then summed without a loop each
+    ones = np.empty(len(levels) + 1, np.int32)  # before each byte; short runs are then summed without a loop each
+    ones[0] = at = first = wanted = values = total = 0
     for byte in range(np.uint64(len(levels))):
-        ones[byte + np.uint64(1)] = ones[byte] + _ONES[levels[byte]]
-    at = first = wanted = values = 0
+        ones[byte + np.uint64(1)] = total = total + _ONES[levels[byte]]
     while first < rows:
+        at, first, values = _past_short_runs(
+            levels, ones, at, first, values, places[wanted] if wanted < len(places) else rows - 1
+        )
         packed, count, start, at = _run(levels, at, 1, rows - first)
         if count == 0:
             return -1
@@ -240,6 +243,22 @@ def _skip_nulls(levels: Bytes, rows: int, places: Ints, valid: Mask) -> int:
             wanted += 1
         values, first = values + _set_in_run(levels, ones, packed, start, count), first + count
     return values
+
+
+@inlined
+def _past_short_runs(
+    levels: Bytes, ones: NDArray[np.int32], at: int, first: int, values: int, row: int
+) -> tuple[int, int, int]:
+    """Step over the runs before `row` that have a one-byte header. Scattered nulls make hundreds of them in a page."""
+    while at + 1 < len(levels):
+        header = int(np.int64(levels[np.uint64(at)]))
+        packed, length = header & 1, header >> 1
+        stop, count = at + 2 + packed * (length - 1), length << 3 * packed
+        if (header >= 128) | (count == 0) | (stop > len(levels)) | (first + count > row):
+            break
+        if_packed, if_repeated = ones[np.uint64(stop)] - ones[np.uint64(at + 1)], levels[np.uint64(at + 1)] & 1
+        at, first, values = stop, first + count, values + packed * if_packed + (1 - packed) * count * if_repeated
+    return at, first, values
 
 
 @inlined
