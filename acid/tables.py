@@ -46,6 +46,11 @@ def take(values: Values, rows: Ints | pa.Array) -> Values:
     return pc.take(values, rows, boundscheck=False)
 
 
+def take_unless_all(values: Values, rows: Ints) -> Values:
+    """Take rows, or copy nothing if that is all of them in order, as when each row of a join has one partner."""
+    return values if len(rows) == len(values) and (rows[1:] > rows[:-1]).all() else take(values, rows)
+
+
 def take_by_chunk(chunks: Iterable[Values], rows: Ints) -> Iterator[Values]:
     """Take ascending rows from one chunk after another, and ask for none after the one that holds the last row."""
     start = 0

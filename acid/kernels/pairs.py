@@ -16,7 +16,7 @@ from acid.kernels.sort.ordering import arrange, sort_codes
 from acid.plan.expr import Expr, SortKey, columns_of
 from acid.plan.nodes import Merged
 from acid.plan.properties import JoinKind
-from acid.tables import columns_in, concat, only, table_of, take
+from acid.tables import columns_in, concat, only, table_of, take, take_unless_all
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def assemble(
     else:
         rows, found = i, partners(wanted, None)
     own = table_of({name: lefts[name] for name in output.columns if name in lefts}, left.num_rows)
-    found |= columns_in(own if rows is None else take(own, rows))
+    found |= columns_in(own if rows is None else take_unless_all(own, rows))
     return table_of({name: found[name] for name in output.columns}, left.num_rows if rows is None else len(rows))
 
 

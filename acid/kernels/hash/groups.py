@@ -13,22 +13,22 @@ class Groups(NamedTuple):
 
 
 @compiled
-def _by_group(codes: Ints, size: int) -> tuple[Ints, Ints]:
-    offsets, order = np.zeros(size + 2, np.int64), np.empty(len(codes), np.int64)
+def _by_group(codes: Ints, order: Ints, offsets: Ints) -> None:
     for code in codes:
         offsets[np.uint64(code + 2)] += 1
-    for code in range(size):
+    for code in range(len(offsets) - 2):
         offsets[code + 2] += offsets[code + 1]
     for row in range(len(codes)):
         group = np.uint64(codes[row] + 1)
         order[np.uint64(offsets[group])] = row
         offsets[group] += 1
-    return order, offsets[:-1]
 
 
 def by_group(groups: Groups) -> tuple[Ints, Ints]:
     """Return the row numbers group by group, each group's in their own order, and where each group starts."""
-    return _by_group(frozen(groups.codes), groups.size)
+    order, offsets = np.empty(len(groups.codes), np.int64), np.zeros(groups.size + 2, np.int64)
+    _by_group(frozen(groups.codes), order, offsets)
+    return order, offsets[:-1]
 
 
 @compiled

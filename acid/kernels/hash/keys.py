@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from acid.arrays import Ints, Values, compiled, frozen, inlined, ints, mask, true_rows, whole
 from acid.kernels.hash.groups import Groups, by_group
 from acid.kernels.hash.table import ANY_NUMBER, KeyIndex, expand
-from acid.tables import take
+from acid.tables import take, take_unless_all
 
 _FAR_FEWER = 1.5  # times; indexing the left keys then saves more than it costs to put the pairs back in their order
 _LONG_RUN = 3  # rows, on average
@@ -27,23 +27,23 @@ def _mixed(value: np.uint64) -> np.uint64:
 
 
 @compiled
-def _runs(keys: Ints) -> Ints:
-    """Return where each run of equal keys starts, and last their end. The result is empty if the runs are short."""
-    starts, found = np.zeros(len(keys) // _LONG_RUN + 2, np.int64), 1
+def _runs(keys: Ints, starts: Ints) -> int:
+    """List where each run of equal keys starts, and last their end. Return how many there are, or 0 if they are short."""
+    starts[0], found = 0, 1
     for row in range(1, len(keys)):
         if keys[row] != keys[row - 1]:
-            if found > min(row // _LONG_RUN + 1024, len(starts) - 2):
-                return starts[:0]
+            if (found > row // _LONG_RUN + 1024) | (found > len(starts) - 2):
+                return 0
             starts[found] = row
             found += 1
     starts[found] = len(keys)
-    return starts[: found + 1 if len(keys) else 0]
+    return found if len(keys) else 0
 
 
 def _pairs(left: Ints, right: Ints, most: int) -> tuple[Ints, Ints]:
     """Pair equal hashes. An object's measurements are usually adjacent, so one entry in the index covers a run."""
-    if len(starts := _runs(right)):
-        return expand(*KeyIndex(right[starts[:-1]]).pairs(left, most), None, starts, most)
+    if runs := _runs(right, starts := np.empty(len(right) // _LONG_RUN + 2, np.int64)):
+        return expand(*KeyIndex(right[starts[:runs]]).pairs(left, most), None, starts, most)
     if _FAR_FEWER * len(left) >= len(right):
         return KeyIndex(right).pairs(left, most)
     j, i = KeyIndex(left).pairs(right, most)
@@ -127,7 +127,9 @@ def equal_pairs(left: Sequence[Values], right: Sequence[Values], most: int = ANY
     (left, left_rows), (right, right_rows) = comparable(left), comparable(right)
     i, j = _pairs(hash_rows(left, len(left[0])), hash_rows(right, len(right[0])), most)
     if not (len(left) == 1 and kinds.is_integer(left[0].type)):  # only an integer is its own hash
-        same = reduce(pc.and_, (pc.equal(take(one, i), take(other, j)) for one, other in zip(left, right, strict=True)))
+        same = reduce(
+            pc.and_, (pc.equal(take_unless_all(one, i), take(other, j)) for one, other in zip(left, right, strict=True))
+        )
         if whole(same).false_count:
             kept = true_rows(same)
             i, j = i[kept], j[kept]

@@ -14,6 +14,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 ANY_NUMBER = 2**62
 _ONE = np.uint64(1)
 _SLOT = np.dtype([("key", np.int64), ("number", np.int32)])  # the number starts at 1, and is 0 in an empty slot
+_SAMPLE = 64  # keys that are looked up first, to see whether a Bloom filter would reject many
 _KEYS_PER_WORD = 8  # of a Bloom filter, at most
 _SPARSE_BITS = 15  # of a table that is kept a quarter full; a larger one is better small than sparse
 _RADIX_BITS = 6  # more partitions than this gives are slow to write to
@@ -58,13 +59,7 @@ class KeyIndex:
 
     def pairs(self, keys: Ints, most: int = ANY_NUMBER) -> tuple[Ints, Ints]:
         """Pair every row of `keys` with every indexed row that equals it, in the order of both."""
-        bloom_bits = (self.groups.size // _KEYS_PER_WORD).bit_length()
-        if (bloom := self._bloom) is None:  # it fits in the cache where the table does not, and rejects most other keys
-            bloom = np.zeros(1 << bloom_bits, np.uint64)
-            _fill_bloom(self._keys, self._distinct, bloom, bloom_bits)
-            self._bloom = bloom
-        rows, codes = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
-        codes = codes[: _passing(frozen(keys), bloom, bloom_bits, rows, codes)]
+        rows, codes = self._candidates(frozen(keys))
         if self._codes is None:
             _look_up(codes, self._slots, self._bits)
         else:
@@ -76,6 +71,19 @@ class KeyIndex:
             return rows[:found], codes[:found]
         self._members = self._members or by_group(self.groups)
         return expand(rows[:found], codes[:found], *self._members, most)
+
+    def _candidates(self, keys: Ints) -> tuple[Ints, Ints]:
+        """Return the rows and keys that pass a Bloom filter, which fits in the cache where the table does not."""
+        if self._codes is not None:  # a large filter is slow too, and of no use if most keys are in the table
+            _look_up(sample := keys[:: len(keys) // _SAMPLE + 1].copy(), self._slots, self._bits)
+            if 2 * np.count_nonzero(sample >= 0) > len(sample):
+                return np.arange(len(keys)), keys.copy()
+        bits = (self.groups.size // _KEYS_PER_WORD).bit_length()
+        if (bloom := self._bloom) is None:
+            _fill_bloom(self._keys, self._distinct, bloom := np.zeros(1 << bits, np.uint64), bits)
+            self._bloom = bloom
+        rows, kept = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+        return rows, kept[: _passing(keys, bloom, bits, rows, kept)]
 
 
 def _bits_for(count: int) -> int:
@@ -197,18 +205,21 @@ def _drop_missing(rows: Ints, codes: Ints) -> int:
     return found
 
 
-@compiled
 def expand(rows: Ints, codes: Ints, members: Ints | None, offsets: Ints, most: int) -> tuple[Ints, Ints]:
     """Pair each row with every member of its group. Without `members`, a group is a run of rows."""
-    total = 0
-    for code in codes:
-        total += offsets[code + 1] - offsets[code]
-    if total > most:
+    starts, stops = offsets[codes], offsets[1:][codes]
+    if (total := int(stops.sum() - starts.sum())) > most:
         raise TooManyPairsError
-    left, right, at = np.empty(total, np.int64), np.empty(total, np.int64), np.uint64(0)
-    for i in range(len(rows)):
-        row, code = rows[i], np.uint64(codes[i])
-        for member in range(np.uint64(offsets[code]), np.uint64(offsets[code + _ONE])):
-            left[at], right[at] = row, np.int64(member) if members is None else members[member]
-            at += _ONE
+    left, right = np.empty(total, np.int64), np.empty(total, np.int64)
+    _expand(rows, starts, stops, starts[:0] if members is None else members, left, right)
     return left, right
+
+
+@compiled
+def _expand(rows: Ints, starts: Ints, stops: Ints, members: Ints, left: Ints, right: Ints) -> None:
+    at = np.uint64(0)
+    for pair in range(np.uint64(len(rows))):
+        row = rows[pair]
+        for member in range(np.uint64(starts[pair]), np.uint64(stops[pair])):
+            left[at], right[at] = row, members[member] if len(members) else np.int64(member)
+            at += _ONE

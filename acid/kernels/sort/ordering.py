@@ -45,8 +45,8 @@ def _float_codes(numbers: Floats, unused_bits: int, descending: bool) -> Ints:
 
 
 @compiled
-def _sort_short_runs(labels: Ints, codes: Ints, order: Ints) -> Ints:
-    long_runs, found, start = np.empty((len(labels) // _SHORT_RUN + 1, 2), np.int64), 0, 0
+def _sort_short_runs(labels: Ints, codes: Ints, order: Ints, long_runs: Ints) -> int:
+    found = start = 0
     for stop in range(1, len(labels) + 1):
         if stop < len(labels) and labels[stop] == labels[start]:
             continue
@@ -61,12 +61,13 @@ def _sort_short_runs(labels: Ints, codes: Ints, order: Ints) -> Ints:
                     hole -= 1
                 order[hole] = row
         start = stop
-    return long_runs[:found]
+    return found
 
 
 def sort_runs(labels: Ints, codes: Ints, order: Ints) -> None:
     """Sort `order` by `codes[order]`, stably and in place, within each run of equal `labels`."""
-    for start, stop in _sort_short_runs(frozen(labels), frozen(codes), order).tolist():
+    long_runs = np.empty((len(labels) // _SHORT_RUN + 1, 2), np.int64)
+    for start, stop in long_runs[: _sort_short_runs(frozen(labels), frozen(codes), order, long_runs)].tolist():
         rows = order[start:stop]
         order[start:stop] = rows[_argsort(codes[rows])]
 

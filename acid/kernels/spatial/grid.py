@@ -123,13 +123,14 @@ def _probe(
     cell: float,
     heads: NDArray[np.int32],
     links: NDArray[np.int32],
+    owners: Ints,
+    chains: Ints,
     rows: Ints,
     held: Ints,
     distances: Floats,
 ) -> tuple[int, int]:
     """Write the pairs of the rows from `first` on, until the output is full. Return the next row and the count."""
     reach, found = reach_of(radius), 0
-    owners, chains = np.empty(_BATCH + 4 * heads.shape[1], np.int64), np.empty(_BATCH + 4 * heads.shape[1], np.int64)
     full = False
     while first < len(ra) and not full:
         first, listed = _chains_near(ra, dec, first, reach, cell, heads, owners, chains)
@@ -160,10 +161,17 @@ def _probe(
 
 @compiled
 def _visits(
-    ra: Floats, dec: Floats, reach: float, cell: float, heads: NDArray[np.int32], links: NDArray[np.int32], most: float
+    ra: Floats,
+    dec: Floats,
+    reach: float,
+    cell: float,
+    heads: NDArray[np.int32],
+    links: NDArray[np.int32],
+    owners: Ints,
+    chains: Ints,
+    most: float,
 ) -> int:
     """Count the grid's rows that these rows would be compared with, but stop past `most`."""
-    owners, chains = np.empty(_BATCH + 4 * heads.shape[1], np.int64), np.empty(_BATCH + 4 * heads.shape[1], np.int64)
     first = visits = 0
     while first < len(ra):
         first, listed = _chains_near(ra, dec, first, reach, cell, heads, owners, chains)
@@ -213,6 +221,7 @@ class Grid:
             if not self._is_crowded or self._cell == narrowest:
                 break
             self._cell = max(self._cell / math.sqrt(2 * crowd), narrowest)
+        self._lists = np.empty((2, _BATCH + 4 * self._heads.shape[1]), np.int64)  # that a batch of rows must search
 
     def expected_pairs(self, ra: Floats, dec: Floats) -> float:
         """Estimate how many pairs these rows have, from a sample of them."""
@@ -224,7 +233,7 @@ class Grid:
         """Estimate whether these rows need over `most` comparisons. Beside a crowd they may, and yet find no pair."""
         if not self._is_crowded:
             return False
-        step, grid = max(1, len(ra) // _SAMPLE), (self._cell, self._heads, self._links)
+        step, grid = max(1, len(ra) // _SAMPLE), (self._cell, self._heads, self._links, *self._lists)
         return (
             _visits(frozen(ra[::step]), frozen(dec[::step]), reach_of(self._radius), *grid, most / step) > most / step
         )
@@ -241,6 +250,6 @@ class Grid:
 
     def _batch(self, ra: Floats, dec: Floats, first: int, room: int) -> tuple[int, tuple[Ints, Ints, Floats]]:
         rows, held, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-        grid = self._ra, self._dec, self._cell, self._heads, self._links
+        grid = self._ra, self._dec, self._cell, self._heads, self._links, *self._lists
         reached, found = _probe(ra, dec, first, self._radius, *grid, rows, held, distances)
         return reached, (rows[:found], held[:found], distances[:found])

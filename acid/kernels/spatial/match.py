@@ -112,7 +112,9 @@ def _leading(pairs: Pairs, right: pa.Table, spec: Matching) -> Pairs:
     if _mark_ties(i, distances, order, tied):
         places = np.flatnonzero(tied | np.append(tied[1:], False))
         order[places] = order[places][_settle(np.cumsum(~tied[places]), right, j[order[places]], spec.right)]
-    return _keep_leading(i, j, distances, order, min(spec.maxmatch or len(i), len(i)))
+    ranked = np.empty_like(i), np.empty_like(j), np.empty_like(distances)
+    kept = _keep_leading(i, j, distances, order, min(spec.maxmatch or len(i), len(i)), *ranked)
+    return ranked[0][:kept], ranked[1][:kept], ranked[2][:kept]
 
 
 def _first_at_each_position(table: pa.Table, side: Side, count: int) -> Ints:
@@ -153,10 +155,11 @@ def _settle(ties: Ints, table: pa.Table, rows: Ints, side: Side) -> Ints:
 
 
 @compiled
-def _keep_leading(left: Ints, right: Ints, distances: Floats, order: Ints, most: int) -> Pairs:
-    i, j, apart = np.empty(len(left), np.int64), np.empty(len(left), np.int64), np.empty(len(left))
+def _keep_leading(
+    left: Ints, right: Ints, distances: Floats, order: Ints, most: int, i: Ints, j: Ints, apart: Floats
+) -> int:
     kept = 0
     for at in range(len(left)):
         i[kept], j[kept], apart[kept] = left[at], right[order[at]], distances[order[at]]
         kept += at < most or left[at - most] != left[at]
-    return i[:kept], j[:kept], apart[:kept]
+    return kept
