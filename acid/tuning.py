@@ -65,6 +65,7 @@ class Tuning:
 
     # Planning
     shuffle_fan: int = 32  # a task's inputs or outputs in a shuffle, so that tasks grow as n log n and not n squared
+    process_start_seconds: float = 2  # that worker processes must save over threads, to be started for a query
     id_list_rows: int = 200_000  # the keys of a table up to this long become a filter on the catalog that it joins
 
 

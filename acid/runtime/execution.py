@@ -22,6 +22,7 @@ from acid.kernels import slices
 from acid.kernels.slices import Sliced
 from acid.physical.planner import Planner, sized_for
 from acid.physical.stage import PARTITION, Each, Resources, Stage
+from acid.physical.statistics import gil
 from acid.plan.nodes import Limit, Node, Scan, descendants, runs_user_code
 from acid.runtime.clusters import holders
 from acid.runtime.clusters.cluster import Cluster
@@ -54,6 +55,7 @@ class Execution:
         self._cluster: Cluster | None = None
         self._kept: list[Future] = []
         self._planners: list[Planner] = []
+        self._result_bytes = 0.0  # an estimate, of the rows that come back to this process
         self.began_ns = _now()
         self.exits = ExitStack()
         self._early_check = EarlyCheck(self.check_unchanged)
@@ -99,7 +101,8 @@ class Execution:
         if isinstance(plan, Limit) and plan.count == 0:
             return
         with self.planning(replace(sized_for(plan, self.resources), starts_small=paced)) as planner:
-            last = planner.streamed(planner.build(plan))
+            last = planner.streamed(root := planner.build(plan))
+            self._result_bytes = root.size
         with closing(self._tables(last, eager=paced or isinstance(plan, Limit))) as partitions:
             yield from _limited(partitions, plan) if isinstance(plan, Limit) else partitions
 
@@ -123,7 +126,9 @@ class Execution:
         """
         if self._cluster is None:
             cluster = self._start_cluster()
-            self.exits.enter_context(cluster.serving(runs_user_code(self.plan)))
+            self.exits.enter_context(
+                cluster.serving(runs_user_code(self.plan), not eager and self._is_gil_bound(stage))
+            )
             self.exits.callback(self._release)
             self._cluster = cluster
         for planner in self._planners:
@@ -134,6 +139,11 @@ class Execution:
             stage, self.resources.tuning, fuse=True, shared_memory=self._cluster.shared_memory, kept=kept_stage
         )
         yield from stream(self._cluster, graph, self._annotations, futures, eager=eager, progress=self.context.progress)
+
+    def _is_gil_bound(self, last: Stage) -> bool:
+        scans = [scan for planner in self._planners for scan in planner.scans]
+        with tuned(self.resources.tuning):
+            return gil.processes_win(scans, last, self._result_bytes, self.resources.threads)
 
     def materialize(
         self, rows: Stage, summaries: Stage, *, keep: bool = True, enough: Callable[[list[Any]], bool] | None = None

@@ -29,6 +29,7 @@ import acid
 from acid.runtime import progress
 from acid.runtime.clusters import embedded
 from acid.runtime.reader import ClosingReader
+from acid.tuning import Tuning
 from tests import clusters, skies
 from tests.clusters import match, pairs, pids, scheduler_of, through, until
 
@@ -116,6 +117,21 @@ def test_many_workers_get_processes(db, sky, monkeypatch):
     monkeypatch.setattr(embedded, "MOST_THREADS", 1)
     assert pairs(match(db)) == sky[1]
     assert len(scheduler_of(db).running) == 2
+
+
+def test_a_query_that_is_mostly_opening_files_gets_processes(db, tmp_path):
+    ra, dec = skies.whole_sky(np.random.default_rng(3), 600)
+    stars = db.open(skies.write_catalog(tmp_path / "tiny_files", skies.points(ra, dec), order=1))
+
+    def on_processes(query, answer):
+        assert query() == answer
+        return not db.session.engine._embedded.shared_memory
+
+    assert not on_processes(lambda: stars.max("id"), 599)  # they would take longer to start than they save
+    skies.shrink(db, 1 << 12, tuning=Tuning(process_start_seconds=0))
+    assert on_processes(lambda: stars.max("id"), 599)
+    assert not on_processes(lambda: stars.head(3).num_rows, 3)
+    assert not on_processes(lambda: stars.join(stars, on="id").count(), 600)
 
 
 def test_the_clients_own_memory_does_not_stop_the_worker(sky):

@@ -28,7 +28,7 @@ def _mixed(value: np.uint64) -> np.uint64:
 
 @compiled
 def _runs(keys: Ints, starts: Ints) -> int:
-    """List where each run of equal keys starts, and last their end. Return how many there are, or 0 if they are short."""
+    """List where each run of equal keys starts, and last their end. Return their count, or 0 if they are short."""
     starts[0], found = 0, 1
     for row in range(1, len(keys)):
         if keys[row] != keys[row - 1]:

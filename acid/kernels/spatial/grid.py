@@ -221,7 +221,8 @@ class Grid:
             if not self._is_crowded or self._cell == narrowest:
                 break
             self._cell = max(self._cell / math.sqrt(2 * crowd), narrowest)
-        self._lists = np.empty((2, _BATCH + 4 * self._heads.shape[1]), np.int64)  # that a batch of rows must search
+        owners, chains = np.empty((2, _BATCH + 4 * self._heads.shape[1]), np.int64)  # room for one batch's lists
+        self._table = self._cell, self._heads, self._links, owners, chains
 
     def expected_pairs(self, ra: Floats, dec: Floats) -> float:
         """Estimate how many pairs these rows have, from a sample of them."""
@@ -233,10 +234,9 @@ class Grid:
         """Estimate whether these rows need over `most` comparisons. Beside a crowd they may, and yet find no pair."""
         if not self._is_crowded:
             return False
-        step, grid = max(1, len(ra) // _SAMPLE), (self._cell, self._heads, self._links, *self._lists)
-        return (
-            _visits(frozen(ra[::step]), frozen(dec[::step]), reach_of(self._radius), *grid, most / step) > most / step
-        )
+        step = max(1, len(ra) // _SAMPLE)
+        visits = _visits(frozen(ra[::step]), frozen(dec[::step]), reach_of(self._radius), *self._table, most / step)
+        return visits > most / step
 
     def pairs(self, ra: Floats, dec: Floats, room: int) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Yield batches of pairs, in the order of these rows: their numbers, the grid's rows, and arcseconds."""
@@ -250,6 +250,5 @@ class Grid:
 
     def _batch(self, ra: Floats, dec: Floats, first: int, room: int) -> tuple[int, tuple[Ints, Ints, Floats]]:
         rows, held, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-        grid = self._ra, self._dec, self._cell, self._heads, self._links, *self._lists
-        reached, found = _probe(ra, dec, first, self._radius, *grid, rows, held, distances)
+        reached, found = _probe(ra, dec, first, self._radius, self._ra, self._dec, *self._table, rows, held, distances)
         return reached, (rows[:found], held[:found], distances[:found])

@@ -61,7 +61,7 @@ class TileReads:
     ) -> None:
         assert isinstance(scan.source, TiledSource)
         self.scan, self.source, self.resources = scan, scan.source, resources
-        self._sky, self._row_bytes, self._token = sky, row_bytes, uuid.uuid4().hex
+        self._sky, self.row_bytes, self._token = sky, row_bytes, uuid.uuid4().hex
         if partitioning.margin_radius is None:
             partitioning = replace(partitioning, sky=ranges.intersection(partitioning.sky, sky))
         self.partitioning, self._began_ns, self._readers = partitioning, began_ns, readers
@@ -190,7 +190,7 @@ class TileReads:
     @cached_property
     def _giants(self) -> set[int]:
         tiles = self.own.tiles()
-        sizes = self.source.statistics.rows(tiles) * self._row_bytes
+        sizes = self.source.statistics.rows(tiles) * self.row_bytes
         return set(tiles[sizes > self.resources.partition_bytes].tolist())
 
     def _clip(self, tile: int, partition: int) -> tuple[Expr, ...]:
@@ -262,7 +262,7 @@ class TileReads:
         return ranges.union(self.partitioning.surroundings[0])
 
     @cached_property
-    def _wants_little(self) -> bool:
+    def wants_little(self) -> bool:
         """Whether the partitions want only parts of the pixels that they read."""
         tiles = self.source.sky[self.own.tiles()]
         return bool(np.diff(ranges.intersection(self.partitioning.sky, tiles)).sum() < np.diff(tiles).sum())
@@ -279,7 +279,7 @@ class TileReads:
         """Add the edge rows of the neighbouring files. Each is read once more, however many partitions want it."""
         source, tiles = self.source, neighbours.tiles()
         cell_order = min(healpix.order_wider_than(self.partitioning.reach), _EDGE_ORDER)
-        per_task = max(1, int(self.resources.partition_bytes / 16 / (self._rows * self._row_bytes / len(tiles) + 1)))
+        per_task = max(1, int(self.resources.partition_bytes / 16 / (self._rows * self.row_bytes / len(tiles) + 1)))
         index = self.index(cell_order)
 
         def edge_leaves(task: int) -> list[read.Leaf]:
@@ -291,7 +291,7 @@ class TileReads:
             ]
 
         def window(task: int) -> Ranges | None:
-            if not (source.healpix and self._wants_little):
+            if not (source.healpix and self.wants_little):
                 return None
             near = healpix.widen(
                 ranges.union(source.sky[tiles[task * per_task : (task + 1) * per_task]]), INDEX_TOLERANCE
@@ -361,7 +361,7 @@ class TileReads:
     def notes(self) -> list[str]:
         """Return the lines for `explain`."""
         read_here, source = len(self.own.tiles()), self.source
-        size = read_here * source.rows / max(len(source.sky), 1) * self._row_bytes
+        size = read_here * source.rows / max(len(source.sky), 1) * self.row_bytes
         notes = [f"pixels: {read_here:,} of {len(source.sky):,}, about {in_bytes(size)} decoded", *self._download()]
         if not self.margin_plan:
             return notes + ["margin rows: none is needed"] * (self.partitioning.margin_radius is not None)
@@ -397,10 +397,10 @@ class TileReads:
             sky = self._wanted
         if self.margin_plan:
             tiles = distinct(np.append(tiles, self.margin_plan.neighbours.tiles()))
-        names = {*scan.columns, *scan.uses(), *((source.healpix or ())[:1] if self._wants_little else ())}
+        names = {*scan.columns, *scan.uses(), *((source.healpix or ())[:1] if self.wants_little else ())}
         if (size := fetched_bytes(source, tiles, sky, names)) is None:
             return
-        size += len(tiles) * self.reading.opening(self._wants_little or bool(scan.terms), len(tiles)).tail
+        size += len(tiles) * self.reading.opening(self.wants_little or bool(scan.terms), len(tiles)).tail
         is_bound = self._is_by_id or scan.limit is not None or not all(map(tests_a_region, scan.terms))
         later = fetched_bytes(source, tiles, sky, self._deferred) if self._deferred else None
         more = f", and then up to {in_bytes(later)} for the rows that are left" if later else ""

@@ -48,8 +48,8 @@ class Cluster(ABC):
         """Stop whatever acid started."""
 
     @contextmanager
-    def serving(self, user_code: bool) -> Iterator[None]:
-        """Keep suitable workers ready during one run of a graph."""
+    def serving(self, user_code: bool, gil_bound: bool) -> Iterator[None]:
+        """Keep suitable workers ready during one query."""
         yield
 
     def packer(self) -> Callable[[Task], Task]:

@@ -56,11 +56,11 @@ class EmbeddedCluster(Cluster):
         return self._dashboard.link()
 
     @contextmanager
-    def serving(self, user_code: bool) -> Iterator[None]:
+    def serving(self, user_code: bool, gil_bound: bool) -> Iterator[None]:
         settings = self._settings
         tuned = settings.threads is not None or settings.workers_jemalloc_conf is not None
         with self._lock:
-            if user_code or tuned or settings.workers > MOST_THREADS:
+            if user_code or tuned or settings.workers > MOST_THREADS or (gil_bound and not self._runs):
                 self._use_processes()
             elif not self._runs:  # an open stream keeps the workers that it has
                 self._use_threads()

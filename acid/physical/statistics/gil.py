@@ -1,0 +1,48 @@
+"""Whether worker processes would finish a query sooner than threads, which take turns at Python's GIL.
+
+Opening a file and choosing its pages is Python's work, and decoding them is not. So threads lose where there are
+thousands of files and little to decode in each. The costs are from `tests/benchmarks/serial_share.py`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acid.io.filesystems import locations
+from acid.physical.partitioning.tile_reads import TileReads
+from acid.physical.stage import Gather, Stage
+from acid.physical.statistics.transfer import share_of_pages
+from acid.tuning import tuning
+
+# Seconds with the GIL: for a small file, for any other, and besides for choosing the pages of each of its columns.
+_SMALL_FILE, _FILE, _COLUMN = 1e-4, 4e-4, 1.2e-4
+# Seconds without it, for each byte of rows: in pages that give only a few of them, and with a match and a save on top.
+_PICKED_BYTE, _WHOLE_BYTE = 1e-9, 3e-9
+_RESULT_BYTE = 1e-9  # to send from a process to the client
+_PROCESS_SLOWDOWN = 1.25  # since its allocators give memory back at once
+
+
+def processes_win(scans: Sequence[TileReads], last: Stage, result_bytes: float, threads: int) -> bool:
+    """Return whether they would save more time than they take to start. In doubt, the estimate favours threads."""
+    moves_rows = any(isinstance(arg, Gather) and arg.part for stage in last.upstream() for arg in stage.args)
+    if moves_rows or not all(locations.is_local(scan.source.tiles.root) for scan in scans):
+        return False
+    held, fixed = sum(map(_gil_seconds, scans)), tuning().process_start_seconds + _RESULT_BYTE * result_bytes
+    return held > fixed and held > fixed + _PROCESS_SLOWDOWN * (held + sum(map(_other_seconds, scans))) / threads
+
+
+def _gil_seconds(scan: TileReads) -> float:
+    files = sum(len(numbers) for _, numbers in scan.files())
+    if scan.source.rows < tuning().small_file_rows * len(scan.source.sky):
+        return files * _SMALL_FILE
+    columns = len(scan.reading.columns) if scan.wants_little or scan.scan.terms else 0
+    return files * _FILE + len(scan.own.tiles()) * columns * _COLUMN
+
+
+def _other_seconds(scan: TileReads) -> float:
+    source, pixels = scan.source, scan.source.sky[scan.own.tiles()]
+    rows = source.rows / max(len(source.sky), 1)
+    if not (scan.wants_little and source.healpix and rows >= tuning().small_file_rows):
+        return len(pixels) * rows * scan.row_bytes * _WHOLE_BYTE
+    shares = share_of_pages(scan.partitioning.sky, pixels, np.full(len(pixels), rows / tuning().page_rows))
+    return float(shares.sum()) * rows * scan.row_bytes * _PICKED_BYTE
