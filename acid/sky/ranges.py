@@ -54,11 +54,14 @@ def to_pixels(ranges: Ranges) -> tuple[Ints, Ints, Ints]:
 def union(*any_ranges: Ranges) -> Ranges:
     """Return the set that any ranges cover together."""
     ranges = np.concatenate(any_ranges)
-    if len(ranges) < 2:
-        return ranges
-    starts, stops = (np.sort(ends, kind="stable") for ends in ranges.T)  # quickest on nearly sorted numbers
-    gap = starts[1:] > stops[:-1]  # as many have stopped by there as have started
-    return np.column_stack([starts[np.append(True, gap)], stops[np.append(gap, True)]])
+    return ranges if len(ranges) < 2 else np.column_stack(_merged(*ranges.T))
+
+
+def _merged(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Return the starts and stops of the set that one or more ranges cover."""
+    starts, stops = np.sort(starts, kind="stable"), np.sort(stops, kind="stable")  # quickest on nearly sorted numbers
+    last = np.flatnonzero(starts[1:] > stops[:-1])  # before a gap, as many have stopped as have started
+    return starts[np.append(0, last + 1)], stops[np.append(last, -1)]
 
 
 def complement(sky: Ranges) -> Ranges:
@@ -111,17 +114,21 @@ def covers(sky: Ranges, start: int, stop: int) -> bool:
 
 def in_cells(sky: Ranges, order: int) -> Ranges:
     """Return the set of whole pixels at `order` that covers this one."""
-    bits = shift(order)
-    return union(np.column_stack([sky[:, 0] >> bits, ((sky[:, 1] - 1) >> bits) + 1]) << bits)
+    return np.column_stack(_rounded_out(sky[:, 0], sky[:, 1], order)) if len(sky) else sky
+
+
+def _rounded_out(starts: Ints, stops: Ints, order: int) -> tuple[Ints, Ints]:
+    size = 1 << shift(order)
+    return _merged(starts & -size, (stops + size - 1) & -size)
 
 
 def coarsen(sky: Ranges, most: int, order: int = MAX_ORDER) -> Ranges:
     """Return a superset of at most `most` ranges, in pixels no finer than `order`."""
-    sky = sky if order == MAX_ORDER else in_cells(sky, order)
-    while len(sky) > most:
+    starts, stops = (sky if order == MAX_ORDER else in_cells(sky, order)).T
+    while len(starts) > most:
         order = min(order - 1, 14)
-        sky = in_cells(sky, order)
-    return sky
+        starts, stops = _rounded_out(starts, stops, order)
+    return np.column_stack([starts, stops])
 
 
 def square_degrees(sky: Ranges) -> float:

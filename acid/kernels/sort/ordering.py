@@ -104,12 +104,12 @@ def arrange(groups: Groups, keys: Sequence[Ints]) -> tuple[Ints, Ints]:
     return order, offsets
 
 
-def changes(keys: Sequence[Ints], order: Ints, offsets: Ints) -> Ints:
-    """Return where each run of tied rows starts within the arranged groups, and last where they end."""
-    starts = np.zeros(len(order) + 1, bool)
+def changes(keys: Sequence[Ints], order: Ints | None, offsets: Ints) -> Ints:
+    """Return where each run of tied rows starts in the groups, and last where they end. `order` arranges the rows."""
+    starts = np.zeros(offsets[-1] + 1, bool)
     starts[offsets] = True
     for codes in keys:
-        ordered = codes[order]
+        ordered = codes if order is None else codes[order]
         starts[1:-1] |= ordered[1:] != ordered[:-1]
     return np.flatnonzero(starts)
 

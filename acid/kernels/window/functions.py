@@ -28,8 +28,8 @@ class SortedRows(ABC):
     stop: Ints
 
     @abstractmethod
-    def peers(self) -> tuple[Ints, Ints]:
-        """Return where the rows that tie with each start and stop."""
+    def peers(self, *, past: bool = False) -> Ints:
+        """Return the first of the rows that tie with each, or the row `past` the last."""
 
     @abstractmethod
     def dense_rank(self) -> Ints: ...
@@ -63,16 +63,15 @@ class SortedRows(ABC):
     def _frame_end(self, offset: float, by_value: bool, *, past: bool) -> Ints:
         if not by_value:
             return self.moved(past + int(offset))
-        tied = self.peers()[past]
+        tied = self.peers(past=past)
         if not offset:
             return tied
         return sliding.range_ends(*self.sort_key(), self.row, offset, past, self.start, self.stop, tied)
 
 
-def bounds(offsets: Ints) -> tuple[Ints, Ints]:
-    """Return, for each row, where the run that holds it starts and stops."""
-    counts = np.diff(offsets)
-    return np.repeat(offsets[:-1], counts), np.repeat(offsets[1:], counts)
+def run_ends(offsets: Ints, *, past: bool = False) -> Ints:
+    """Return, for each row, the first row of the run that holds it, or the row `past` the last."""
+    return np.repeat(offsets[1:] if past else offsets[:-1], np.diff(offsets))
 
 
 def frame_of(call: WindowCall) -> Frame:
@@ -109,7 +108,7 @@ def _ranking(call: WindowCall, rows: SortedRows) -> Values:
         return rows.dense_rank()
     by_peers = call.name not in ("row_number", "ntile")
     start = rows.counted(rows.start)
-    place = rows.counted(rows.peers()[call.name == "cume_dist"] if by_peers else rows.row) - start
+    place = rows.counted(rows.peers(past=call.name == "cume_dist") if by_peers else rows.row) - start
     if call.name in ("row_number", "rank"):
         return place + 1
     size = rows.counted(rows.stop) - start

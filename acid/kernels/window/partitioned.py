@@ -13,7 +13,7 @@ from acid.kernels.hash.keys import index_rows
 from acid.kernels.shuffle.exchange import Capacity
 from acid.kernels.sort.order_by import without_ascending_tail
 from acid.kernels.sort.ordering import arrange, changes, sort_codes, sorted_rows
-from acid.kernels.window.functions import SortedRows, bounds, value_of
+from acid.kernels.window.functions import SortedRows, run_ends, value_of
 from acid.plan.expr import SortKey, WindowCall
 from acid.plan.expr.aggregates import AGGREGATES
 from acid.tables import columns_in, table_of, take
@@ -25,30 +25,31 @@ class _Arranged(SortedRows):
         self._codes = [sort_codes(*key) for key in self._keys]
         self.order, self._offsets = arrange(groups, self._codes)
         self.row = np.arange(len(self.order))
-        self.start, self.stop = bounds(self._offsets)
-        self._peers: tuple[Ints, Ints] | None = None
+        self.start, self.stop = run_ends(self._offsets), run_ends(self._offsets, past=True)
+        self._ties: Ints | None = None  # where each run of tied rows starts
         if ties:
             self._settle(table, ties)
         self.restore = np.empty_like(self.order)
         self.restore[self.order] = self.row
 
     def _settle(self, table: pa.Table, ties: Sequence[SortKey]) -> None:
-        first, past = self.peers()
+        first, past = self.peers(), self.peers(past=True)
         if len(tied := np.flatnonzero(past - first > 1)):
             rows = self.order[tied]
             keys = [(take(evaluate(key.expr, table), rows), key.descending) for key in ties]
             self.order[tied] = rows[sorted_rows([(pa.array(first[tied]), False), *keys])]
 
-    def peers(self) -> tuple[Ints, Ints]:
-        self._peers = self._peers or bounds(changes(self._codes, self.order, self._offsets))
-        return self._peers
+    def peers(self, *, past: bool = False) -> Ints:
+        if self._ties is None:
+            self._ties = changes(self._codes, self.order, self._offsets)
+        return run_ends(self._ties, past=past)
 
     def sort_key(self) -> tuple[Values, bool]:
         [(values, descending)] = self._keys
         return take(values, self.order), descending
 
     def dense_rank(self) -> Ints:
-        runs = np.cumsum(self.peers()[0] == self.row)
+        runs = np.cumsum(self.peers() == self.row)
         return np.asarray(runs - runs[self.start] + 1)
 
     def partitions(self) -> Ints:

@@ -23,7 +23,7 @@ from acid.kernels.expr.evaluate import evaluate
 from acid.kernels.hash.keys import index_rows, known
 from acid.kernels.shuffle.exchange import TO, Capacity
 from acid.kernels.sort.ordering import changes, sort_codes
-from acid.kernels.window.functions import SortedRows, bounds, frame_of, value_of
+from acid.kernels.window.functions import SortedRows, frame_of, run_ends, value_of
 from acid.kernels.window.partitioned import check_lists
 from acid.plan.expr import SortKey, WindowCall
 from acid.plan.expr.aggregates import AGGREGATES
@@ -52,7 +52,7 @@ def _order(calls: Calls) -> tuple[SortKey, ...]:
 def _runs(table: pa.Table, calls: Calls) -> Ints:
     """Return where each run of rows with equal sort keys starts, and last their end."""
     codes = [sort_codes(evaluate(key.expr, table)) for key in _order(calls)]
-    return changes(codes, np.arange(table.num_rows), np.array([0, table.num_rows]))
+    return changes(codes, None, np.array([0, table.num_rows]))
 
 
 def _coarse_edges(runs: Ints) -> Ints:
@@ -99,7 +99,9 @@ class _BetweenSummaries(SortedRows):
         own_runs[_runs(table, calls)[:-1]] = 1
         own_runs[0] = runs[self._own.start]
         self._runs = ints(self.spliced(pa.array(runs), pa.array(own_runs)))
-        self._before = np.append(0, np.cumsum(ints(self.spliced(summaries["rows"], pa.repeat(1, table.num_rows)))))
+        before = np.append(0, np.cumsum(ints(summaries["rows"])))
+        own = np.arange(before[self._own.start], before[self._own.stop])
+        self._before = np.concatenate([before[: self._own.start], own, before[self._own.stop :]])
         self.row = self._own.start + np.arange(table.num_rows)
         self.start, self.stop = np.zeros_like(self.row), np.full_like(self.row, len(self._runs))
 
@@ -107,9 +109,8 @@ class _BetweenSummaries(SortedRows):
         parts = of_segments[: self._own.start], of_rows, of_segments[self._own.stop :]
         return pa.concat_arrays(list(map(whole, parts)))
 
-    def peers(self) -> tuple[Ints, Ints]:
-        first, past = bounds(np.append(np.flatnonzero(self._runs), len(self._runs)))
-        return first[self.row], past[self.row]
+    def peers(self, *, past: bool = False) -> Ints:
+        return run_ends(np.flatnonzero(np.append(self._runs > 0, True)), past=past)[self.row]
 
     def dense_rank(self) -> Ints:
         return np.cumsum(self._runs)[self.row]
