@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from acid.io.parquet.pages import selective, skipping
+from acid.kernels.aggregate import brackets
 from acid.kernels.hash import table
 from acid.kernels.scan import dictionary
 from acid.kernels.shuffle import by_sky
@@ -78,6 +79,7 @@ FAST_PATHS = {
     "the bitmap prefilter": (prefilter, "_marked"),
     "the top-K threshold": (top_k, "within_threshold"),
     "radix partitioning": (table, "_renumbered"),
+    "bracketed quantiles": (brackets, "_finish"),
     "the exchange by range": (order_by, "address"),
     "the exchange by sky": (by_sky, "located"),
     "sliding frames": (sliding, "over_frames"),

@@ -1,12 +1,14 @@
 """GROUP BY: in steps where the aggregates merge, and at once where a group's rows are together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from acid.arrays import Values
+from acid.kernels.aggregate.brackets import Brackets
 from acid.kernels.aggregate.reducers import first_rows, reduce, reducer
+from acid.kernels.aggregate.states import Reducer
 from acid.kernels.expr.evaluate import evaluate
 from acid.kernels.hash.groups import Groups
 from acid.kernels.hash.keys import index_rows
@@ -20,6 +22,13 @@ from acid.tuning import tuning
 class Grouping:
     keys: Mapping[str, Expr]
     calls: Mapping[str, AggregateCall]
+    brackets: Mapping[str, Brackets] = field(default_factory=dict)  # with which the quantiles among the calls merge
+
+    def reducer(self, name: str, columns: Mapping[str, Values]) -> Reducer:
+        """Return a call's reducer, for the groups whose keys are among `columns`."""
+        if name in self.brackets:
+            return self.brackets[name].reducer([columns[key] for key in self.keys])
+        return reducer(self.calls[name])
 
 
 def _grouped(keys: Mapping[str, Values], rows: int) -> tuple[Groups, dict[str, Values]]:
@@ -39,22 +48,22 @@ def start(table: pa.Table, spec: Grouping) -> pa.Table:
     """A row for each group, with its keys and the state of each aggregate."""
     groups, columns = _grouped(_key_values(table, spec), table.num_rows)
     for name, call in spec.calls.items():
-        state = reducer(call).start(groups, evaluate(call.args[0], table) if call.args else None)
+        state = spec.reducer(name, columns).start(groups, evaluate(call.args[0], table) if call.args else None)
         columns.update({f"{name}#{place}": values for place, values in enumerate(state)})
     return table_of(columns, groups.size)
 
 
 def merge(partial: pa.Table, spec: Grouping) -> pa.Table:
     groups, columns = _grouped({name: partial[name] for name in spec.keys}, partial.num_rows)
-    for name, call in spec.calls.items():
-        state = reducer(call).merge(groups, *_state(partial, name))
+    for name in spec.calls:
+        state = spec.reducer(name, columns).merge(groups, *_state(partial, name))
         columns.update({f"{name}#{place}": values for place, values in enumerate(state)})
     return table_of(columns, groups.size)
 
 
 def finish(partial: pa.Table, spec: Grouping) -> pa.Table:
     columns = {name: partial[name] for name in spec.keys}
-    columns.update({name: reducer(call).finish(*_state(partial, name)) for name, call in spec.calls.items()})
+    columns.update({name: spec.reducer(name, columns).finish(*_state(partial, name)) for name in spec.calls})
     return _in_key_order(table_of(columns, partial.num_rows), spec)
 
 

@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.types as kinds
 
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen, ints, spread, whole
-from acid.kernels.aggregate import moments
-from acid.kernels.aggregate.selection import either_side
+from acid.kernels.aggregate import moments, selection
 from acid.kernels.aggregate.states import (
     Reducer,
     State,
@@ -145,8 +144,11 @@ def reducer(call: AggregateCall) -> Reducer:
 def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
     assert call.fraction is not None
     if call.name == "quantile":
-        count, low, high = either_side(call.fraction, groups, floats(values))
-        return pa.array(_between(low, high, (count - 1).astype(float) * call.fraction % 1), mask=count == 0)
+        numbers, offsets = selection.grouped(groups, floats(values))
+        count = np.diff(offsets)
+        ranks, share = np.divmod((count - 1) * float(call.fraction), 1)
+        low, after = selection.at_ranks(numbers, offsets, ranks.astype(np.int64))
+        return pa.array(interpolated(low, np.where(share > 0, after, low), share), mask=count == 0)
     groups, values = without_unknown(groups, values)
     order, offsets = arrange(groups, [sort_codes(values)])
     start, count = offsets[:-1], np.diff(offsets)
@@ -164,12 +166,12 @@ def quantile_of(call: AggregateCall, count: Ints, ranked: Callable[[Floats], Val
         return ranked(np.maximum(np.ceil(count * call.fraction) - 1, 0))
     place = np.maximum(count - 1, 0) * call.fraction
     return pa.array(
-        _between(floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1), mask=count == 0
+        interpolated(floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1), mask=count == 0
     )
 
 
 @np.errstate(invalid="ignore")
-def _between(low: Floats, high: Floats, share: Floats) -> Floats:
+def interpolated(low: Floats, high: Floats, share: Floats) -> Floats:
     return np.where(low == high, low, low * (1 - share) + high * share)
 
 

@@ -7,30 +7,38 @@ from acid.kernels.hash.groups import Groups
 from acid.kernels.hash.table import GOLDEN
 
 
-def either_side(fraction: float, groups: Groups, numbers: Floats) -> tuple[Ints, Floats, Floats]:
-    """Return how many numbers each group has besides NaN, and those at the ranks just below and above its quantile."""
-    return _either_side(float(fraction), frozen(groups.codes), groups.size, frozen(numbers))
+def grouped(groups: Groups, numbers: Floats) -> tuple[Floats, Ints]:
+    """Return the numbers other than NaN group by group, and where each group starts."""
+    found, offsets = np.empty(len(numbers)), np.zeros(groups.size + 2, np.int64)
+    _group(frozen(groups.codes), frozen(numbers), found, offsets)
+    return found[: offsets[-1]], offsets[:-1]
 
 
 @compiled
-def _either_side(fraction: float, codes: Ints, size: int, numbers: Floats) -> tuple[Ints, Floats, Floats]:
-    counts, ends, grouped = np.zeros(size, np.int64), np.zeros(size, np.int64), np.empty(len(numbers), np.float64)
+def _group(codes: Ints, numbers: Floats, found: Floats, offsets: Ints) -> None:
     for row in range(len(codes)):
-        counts[np.uint64(codes[row])] += numbers[row] == numbers[row]
-    for group in range(1, size):
-        ends[group] = ends[group - 1] + counts[group - 1]
+        offsets[np.uint64(codes[row] + 2)] += numbers[row] == numbers[row]
+    for group in range(len(offsets) - 2):
+        offsets[group + 2] += offsets[group + 1]
     for row in range(len(codes)):
         if numbers[row] == numbers[row]:
-            code = np.uint64(codes[row])
-            grouped[np.uint64(ends[code])] = numbers[row]
-            ends[code] += 1
-    low, high = np.zeros(size, np.float64), np.zeros(size, np.float64)
-    for group in range(size):
-        if counts[group]:
-            start, place = ends[group] - counts[group], (counts[group] - 1) * fraction
-            low[group], after = _select(grouped, start, ends[group], start + int(place))
-            high[group] = after if place > int(place) else low[group]
-    return counts, low, high
+            end = np.uint64(codes[row] + 1)
+            found[np.uint64(offsets[end])] = numbers[row]
+            offsets[end] += 1
+
+
+def at_ranks(numbers: Floats, offsets: Ints, ranks: Ints) -> tuple[Floats, Floats]:
+    """Return each group's number at a rank, or at the nearest that it has, and the next. `numbers` is overwritten."""
+    found, after = np.zeros((2, len(ranks)))
+    _at_ranks(numbers, offsets, offsets[:-1] + np.clip(ranks, 0, np.diff(offsets) - 1), found, after)
+    return found, after
+
+
+@compiled
+def _at_ranks(numbers: Floats, offsets: Ints, places: Ints, found: Floats, after: Floats) -> None:
+    for group in range(len(places)):
+        if offsets[group] < offsets[group + 1]:
+            found[group], after[group] = _select(numbers, offsets[group], offsets[group + 1], places[group])
 
 
 @inlined

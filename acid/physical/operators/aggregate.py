@@ -2,18 +2,33 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
+import pyarrow as pa
+
+from acid import tables
+from acid.arrays import distinct, floats, ints
 from acid.kernels import slices
-from acid.kernels.aggregate import group_by
+from acid.kernels.aggregate import brackets, group_by
+from acid.kernels.aggregate.brackets import Brackets
+from acid.kernels.hash.table import KeyIndex
 from acid.kernels.shuffle import exchange
+from acid.kernels.shuffle.exchange import Capacity
 from acid.physical.operators.base import Operator, Request, named
+from acid.physical.operators.exchange import SMALLER_GROUPS, Exchange, KeyExchange, held
 from acid.physical.partitioning import exchanges
 from acid.physical.stage import Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
 from acid.plan.expr.aggregates import AGGREGATES
 from acid.plan.properties import ByKey, Partitioning, Single
+from acid.tuning import tuning
+
+_PARTIAL_RESULTS = 4  # times the room of the final ones
+_LARGEST_SAMPLE = 1 << 21  # rows, which come to the client
+_KEPT_BYTES = 24  # for a value near a quantile, and its copies
 
 
 class Aggregate(Operator[nodes.Aggregate]):
@@ -30,12 +45,55 @@ class Aggregate(Operator[nodes.Aggregate]):
         return [None if self._merges else ByKey(tuple(self.node.keys.values())) if self.node.keys else Single()]
 
     def lower(self, request: Request) -> Stage:
+        [rows], spec = self.inputs, group_by.Grouping(self.node.keys, self.node.calls)
+        if self._merges:
+            buckets = self.resources.buckets(_PARTIAL_RESULTS * self.size)
+            stage = rows.stage(Request(extra_bytes=(buckets > 1) * estimates.GROUPING_BYTES))
+            return self._in_steps(stage, spec, buckets)
+        return self._by_sampling(spec) or rows.stage(Request()).then("aggregate", group_by.at_once, spec)
+
+    def _by_sampling(self, spec: group_by.Grouping) -> Stage | None:
+        """Sample the rows. If they have few groups, bracket the quantiles, which then merge and need no exchange."""
+        [exchanged], runner, keys = self.inputs, self.planning.runner, list(spec.keys.values())
+        calls = {name: call for name, call in spec.calls.items() if not AGGREGATES[call.name].mergeable}
+        if not isinstance(exchanged, Exchange) or any(call.name != "quantile" for call in calls.values()):
+            return None
+        [rows] = exchanged.inputs
+        if rows.rows <= tuning().bracket_rows or nodes.runs_user_code(self.node):
+            return None
+        if any(operator.may_multiply_rows for operator in rows.descendants()):
+            return None
+        self.notes = ["runs first: a sample. If the groups are few, only the values near each quantile will move"]
+        if not runner:
+            self.planning.note_estimate()
+            return None
+        size, again = min(4 * rows.rows ** (2 / 3), _LARGEST_SAMPLE), rows.is_cheaper_to_repeat
+        most, seen = max(1, size / tuning().bracket_samples), set[int]()
+
+        def are_too_many(samples: list[pa.Table]) -> bool:
+            seen.update(distinct(ints(samples[-1][brackets.KEY_HASH])).tolist())
+            return len(seen) > most
+
+        stage = rows.stage(Request(extra_bytes=bool(keys) * estimates.GROUPING_BYTES))
+        if stage.partitions == 1:
+            return stage.then("aggregate", group_by.at_once, spec)
+        sampled = stage.then("sample", brackets.sample, keys, calls, size / rows.rows)
+        stage, found = runner.materialize(stage, sampled, keep=not again, enough=are_too_many if again else None)
+        sample = tables.concat(found)
+        index = KeyIndex(hashes := ints(sample[brackets.KEY_HASH]))
+        if isinstance(exchanged, KeyExchange) and index.groups.size > most:
+            regrouped = exchanged.stage(Request()) if again else exchanged.regroup(held(stage, keys))
+            return regrouped.then("aggregate", group_by.at_once, spec)
+        near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in calls.items()}
+        kept = np.sum([each.inside for each in near.values()], axis=0) * rows.rows / size
+        room = Capacity(
+            self.resources.task_bytes // _KEPT_BYTES, "The range round one group's quantile", SMALLER_GROUPS
+        )
+        room.check(int(kept.max(initial=0)))
+        return self._in_steps(stage, replace(spec, brackets=near), self.resources.buckets(_KEPT_BYTES * kept.sum()))
+
+    def _in_steps(self, rows: Stage, spec: group_by.Grouping, buckets: int) -> Stage:
         node = self.node
-        spec = group_by.Grouping(node.keys, node.calls)
-        if not self._merges:
-            return self.inputs[0].stage(Request()).then("aggregate", group_by.at_once, spec)
-        buckets = self.resources.buckets(4 * self.size)  # partial results take about four times the room of final ones
-        rows = self.inputs[0].stage(Request(extra_bytes=(buckets > 1) * estimates.GROUPING_BYTES))
         start, merge = (partial(step, spec=spec) for step in (group_by.start, group_by.merge))
         partials = rows.then("aggregate", slices.fold, start, merge)
         buckets = min(buckets, partials.partitions)

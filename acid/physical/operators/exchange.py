@@ -18,7 +18,7 @@ from acid.wording import listed
 
 P = TypeVar("P")
 KEY_SUMMARY_BYTES = 8  # for each row
-_SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
+SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
 _AS_A_WINDOW = (
     "As a window, any aggregate but LIST is spread over the workers: SELECT MEDIAN(x) OVER () FROM t LIMIT 1. "
     "Or filter first, or give each worker more memory (mem_per_worker_gb)."
@@ -52,12 +52,13 @@ class KeyExchange(Exchange[ByKey]):
         return [f"Exchange by key {listed(self.required.keys)}", *self.notes]
 
     def lower(self, request: Request) -> Stage:
-        keys = self.required.keys
-        side = keyed(self.inputs[0], keys, Request(extra_bytes=GROUPING_BYTES))
+        return self.regroup(keyed(self.inputs[0], self.required.keys, Request(extra_bytes=GROUPING_BYTES)))
+
+    def regroup(self, side: Keyed) -> Stage:
         if side.rows.partitions == 1:
             return side.rows
         self.notes = ["strategy: a pass over the keys, then rows move only if their key is in another partition"]
-        capacity = self.capacity(f"One group of {listed(keys)}", _SMALLER_GROUPS)
+        capacity = self.capacity(f"One group of {listed(side.keys)}", SMALLER_GROUPS)
         return exchanges.regroup(side, self.resources.buckets(4 * self.rows * KEY_SUMMARY_BYTES), capacity)
 
 
@@ -83,8 +84,12 @@ class RangeExchange(Exchange[ByRange]):
 def keyed(rows: AnyOperator, keys: Sequence[Expr], request: Request) -> Keyed:
     """Rows that fit in memory wait there for their routes. Others are read again, where that gives the same rows."""
     if not rows.is_cheaper_to_repeat:
-        stage = rows.stage(request).then("select", exchange.with_whole_keys, keys)
-        return Keyed(stage, keys, stage, stage)
+        return held(rows.stage(request), keys)
     request = rows.settled(request)
     narrowed = rows.planning.build(narrow(rows.node, keys)).stage(request)
     return Keyed(rows.stage(request), keys, narrowed, rows.stage(request))
+
+
+def held(rows: Stage, keys: Sequence[Expr]) -> Keyed:
+    stage = rows.then("select", exchange.with_whole_keys, keys)
+    return Keyed(stage, keys, stage, stage)
