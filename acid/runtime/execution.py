@@ -51,11 +51,11 @@ class Execution:
         self, plan: Node, context: QueryContext, resources: Resources, cluster: Callable[[], Cluster], keeps_rows: bool
     ) -> None:
         self.plan, self.context, self.resources = plan, context, resources
-        self._start_cluster, self._keeps_rows = cluster, keeps_rows
+        self._start_cluster, self.keeps_rows = cluster, keeps_rows
         self._cluster: Cluster | None = None
         self._kept: list[Future] = []
         self._planners: list[Planner] = []
-        self._result_bytes = 0.0  # an estimate, of the rows that come back to this process
+        self._is_gil_bound = False
         self.began_ns = _now()
         self.exits = ExitStack()
         self._early_check = EarlyCheck(self.check_unchanged)
@@ -100,10 +100,11 @@ class Execution:
         plan = self.plan
         if isinstance(plan, Limit) and plan.count == 0:
             return
+        eager = paced or isinstance(plan, Limit)
         with self.planning(replace(sized_for(plan, self.resources), starts_small=paced)) as planner:
             last = planner.streamed(root := planner.build(plan))
-            self._result_bytes = root.size
-        with closing(self._tables(last, eager=paced or isinstance(plan, Limit))) as partitions:
+            self._is_gil_bound = not eager and gil.processes_win(root, planner.scans, last)
+        with closing(self._tables(last, eager=eager)) as partitions:
             yield from _limited(partitions, plan) if isinstance(plan, Limit) else partitions
 
     def _tables(self, stage: Stage, *, eager: bool = False) -> Generator[pa.Table, None, None]:
@@ -126,9 +127,7 @@ class Execution:
         """
         if self._cluster is None:
             cluster = self._start_cluster()
-            self.exits.enter_context(
-                cluster.serving(runs_user_code(self.plan), not eager and self._is_gil_bound(stage))
-            )
+            self.exits.enter_context(cluster.serving(runs_user_code(self.plan), self._is_gil_bound))
             self.exits.callback(self._release)
             self._cluster = cluster
         for planner in self._planners:
@@ -140,17 +139,12 @@ class Execution:
         )
         yield from stream(self._cluster, graph, self._annotations, futures, eager=eager, progress=self.context.progress)
 
-    def _is_gil_bound(self, last: Stage) -> bool:
-        scans = [scan for planner in self._planners for scan in planner.scans]
-        with tuned(self.resources.tuning):
-            return gil.processes_win(scans, last, self._result_bytes, self.resources.threads)
-
     def materialize(
         self, rows: Stage, summaries: Stage, *, keep: bool = True, enough: Callable[[list[Any]], bool] | None = None
     ) -> tuple[Stage, list[Any]]:
         found: list[Any] = []
         futures: dict[int, Future] = {}
-        wanted = (rows, futures) if keep and self._keeps_rows else None
+        wanted = (rows, futures) if keep and self.keeps_rows else None
         sources = [node.source for node in descendants(self.plan) if isinstance(node, Scan)]
         if not wanted or len(set(sources)) < len(sources):
             self._planners[-1].readers.expect_another_pass()

@@ -5,6 +5,7 @@ from collections import Counter
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import acid
@@ -123,6 +124,22 @@ def test_bounds_that_no_row_reaches_change_no_row(paged, monkeypatch):
     monkeypatch.setattr(extremes, "best_bounds", lambda *args: [400.0 - place for place in range(args[-1])])
     found = db.sql("SELECT id FROM t ORDER BY ra DESC LIMIT 20").to_arrow()["id"]
     assert found.equals(expected(table, "ra", "DESC")[:20])
+
+
+def test_bounds_that_do_not_fit_the_catalogs_type_give_the_usual_error(paged, tmp_path):
+    db, table = paged
+    path = write_catalog(tmp_path / "t", table.select(["ra", "dec", "huge"]), order=0, row_group_size=10)
+    schema = pq.read_schema(metadata := path / "dataset/_common_metadata")
+    pq.write_metadata(schema.set(schema.get_field_index("huge"), pa.field("huge", pa.int32())), metadata)
+    with pytest.raises(acid.ExecutionError, match="huge"):
+        db.open(path).sort("huge", descending=True).limit(3).to_arrow()
+
+
+def test_a_top_k_for_dask_reads_nothing_until_it_is_computed(paged, monkeypatch):
+    (db, table), counts = paged, rows_read(monkeypatch)
+    frame = db.open("t").sort("huge").limit(20).select("id").to_dask()
+    assert not counts
+    assert frame.compute(scheduler="sync")["id"].tolist() == expected(table, "huge", "ASC")[:20].to_pylist()
 
 
 FRAMES = ["", "ROWS BETWEEN 30 PRECEDING AND 5 PRECEDING", "ROWS BETWEEN 3 FOLLOWING AND UNBOUNDED FOLLOWING"]

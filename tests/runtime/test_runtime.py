@@ -26,6 +26,7 @@ import pytest
 from astropy import units as u
 
 import acid
+from acid.physical.statistics import gil
 from acid.runtime import progress
 from acid.runtime.clusters import embedded
 from acid.runtime.reader import ClosingReader
@@ -132,6 +133,21 @@ def test_a_query_that_is_mostly_opening_files_gets_processes(db, tmp_path):
     assert on_processes(lambda: stars.max("id"), 599)
     assert not on_processes(lambda: stars.head(3).num_rows, 3)
     assert not on_processes(lambda: stars.join(stars, on="id").count(), 600)
+    # Other processes would not see these files.
+    folder = f"memory://{tmp_path.name}"
+    assert not on_processes(lambda: stars.save(f"{folder}/saved").count(), 600)
+    for name in "ab":
+        stars.limit(5).export(f"{folder}/{name}.parquet")
+    both = acid.concat([stars, db.open([f"{folder}/{name}.parquet" for name in "ab"], alias="few")])
+    assert not on_processes(lambda: both.to_arrow().num_rows, 610)
+
+
+@pytest.mark.parametrize("interpreter", ["/bin/false", "/no/such/python"])
+def test_such_a_query_runs_on_threads_if_no_process_starts(sky, monkeypatch, interpreter):
+    monkeypatch.setattr(sys, "executable", interpreter)
+    monkeypatch.setattr(gil, "processes_win", lambda *_: True)
+    with acid.Connection(sky[0], workers=2) as db:
+        assert db.open("stars").max("id") == clusters.ROWS - 1
 
 
 def test_the_clients_own_memory_does_not_stop_the_worker(sky):

@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from acid.io.filesystems import storage
 from acid.io.parquet.leaf import LeafFile
@@ -12,6 +16,10 @@ from acid.io.parquet.steps import Steps, together
 from acid.kernels.scan.read import Leaf, Reading, files_of, of_one_table
 from acid.kernels.scan.statistics import bounds_of
 from acid.plan.expr import Column
+
+
+def has_bounds(column: Column) -> bool:
+    return pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64())
 
 
 def best_bounds(spec: Reading, leaves: Sequence[Leaf], column: Column, highest: bool, count: int) -> list[Any]:
@@ -25,7 +33,10 @@ def best_bounds(spec: Reading, leaves: Sequence[Leaf], column: Column, highest: 
 
     with of_one_table(spec, leaves):
         bounds = chain(*storage.each(spec.root, lambda leaf: list(of_leaf(leaf)), leaves))
-    return sorted((bound for bound in bounds if bound == bound), reverse=highest)[:count]
+    low, high = -np.inf, np.inf
+    if pa.types.is_integer(column.type):  # a file may have a wider type than the catalog, which reading reports
+        low, high = attrgetter("min", "max")(np.iinfo(column.type.to_pandas_dtype()))
+    return sorted((bound for bound in bounds if low <= bound <= high), reverse=highest)[:count]
 
 
 def _of_group(file: LeafFile, number: int, column: Column, highest: bool) -> Steps[list[Any]]:

@@ -221,7 +221,8 @@ class Grid:
             if not self._is_crowded or self._cell == narrowest:
                 break
             self._cell = max(self._cell / math.sqrt(2 * crowd), narrowest)
-        owners, chains = np.empty((2, _BATCH + 4 * self._heads.shape[1]), np.int64)  # room for one batch's lists
+        # This is scratch for one batch, so only one thread may search a grid.
+        owners, chains = np.empty((2, _BATCH + 4 * self._heads.shape[1]), np.int64)
         self._table = self._cell, self._heads, self._links, owners, chains
 
     def expected_pairs(self, ra: Floats, dec: Floats) -> float:

@@ -61,7 +61,7 @@ class Aggregate(Operator[nodes.Aggregate]):
         [rows] = exchanged.inputs
         if rows.rows <= tuning().bracket_rows or nodes.runs_user_code(self.node):
             return None
-        if any(operator.may_multiply_rows for operator in rows.descendants()):
+        if any(operator.may_multiply_rows for operator in rows.descendants()) or (runner and not runner.keeps_rows):
             return None
         self.notes = ["runs first: a sample. If the groups are few, only the values near each quantile will move"]
         if not runner:

@@ -34,6 +34,7 @@ class Runner(Protocol):
     """A runner runs a stage whose rows must be known before the rest of a query can be planned."""
 
     began_ns: int  # when the query began
+    keeps_rows: bool  # whether they can wait on the workers, which they cannot for a graph that someone else runs
 
     def materialize(
         self, rows: Stage, summaries: Stage, *, keep: bool = True, enough: Callable[[list[Any]], bool] | None = None

@@ -8,6 +8,7 @@ from itertools import chain
 from acid import datatypes, tables
 from acid.columns import ROW_ID
 from acid.kernels import slices
+from acid.kernels.scan import extremes
 from acid.kernels.sort import order_by, top_k
 from acid.optimizer.prune_columns import narrow
 from acid.physical.operators.base import AnyOperator, Operator, Request
@@ -20,6 +21,8 @@ from acid.plan.nodes.scan import DERIVED_COLUMNS
 from acid.plan.properties import ByRange, Partitioning
 from acid.tuning import tuning
 from acid.wording import listed
+
+_FEWER_PAGES = 2  # times; a threshold that would leave more of the pages to read is not worth a try
 
 
 class Sort(Operator[nodes.Sort]):
@@ -59,23 +62,26 @@ class Sort(Operator[nodes.Sort]):
         [scan], key, count, runner = self.inputs, self.node.keys[0], self.node.limit, self.planning.runner
         if not (isinstance(scan, HatsScan) and count and scan.gives_the_same_rows and scan.node.limit is None):
             return None
-        if not (isinstance(key.expr, Column) and datatypes.is_number(key.expr.type)) or self.node.runs_user_code:
+        if not (isinstance(key.expr, Column) and extremes.has_bounds(key.expr)) or self.node.runs_user_code:
             return None
         is_filtered = not columns_of(*scan.node.terms) <= {key.expr.name}
         pages = count * (tuning().top_k_filter_ratio if is_filtered else 1)
-        if key.expr.name in DERIVED_COLUMNS or scan.rows < 2 * pages * tuning().page_rows:
+        if key.expr.name in DERIVED_COLUMNS or scan.rows < _FEWER_PAGES * pages * tuning().page_rows:
             return None
-        self.notes.append(f"runs first: a pass over the statistics of {key.expr}, to read only its best pages")
+        if runner and not runner.keeps_rows:  # the best rows would be found twice
+            return None
+        self.notes.append(f"runs first: a pass over the statistics of {key.expr}, to try its best pages alone")
         if not runner:
             self.planning.note_estimate()
             return None
-        extremes = scan.reads(scan.settled(Request())).best_bounds(key.expr, key.descending, 2 * pages)
-        bounds = sorted(chain(*runner.materialize(extremes, extremes, keep=False)[1]), reverse=key.descending)
-        if len(bounds) < 2 * pages or bounds[pages - 1] == bounds[2 * pages - 1]:  # too few pages would be skipped
+        best_bounds = scan.reads(scan.settled(Request())).best_bounds(key.expr, key.descending, _FEWER_PAGES * pages)
+        bounds = sorted(chain(*runner.materialize(best_bounds, best_bounds, keep=False)[1]), reverse=key.descending)
+        if len(bounds) < _FEWER_PAGES * pages or bounds[pages - 1] == bounds[_FEWER_PAGES * pages - 1]:
             return None
         terms = (*scan.node.terms, top_k.as_good_as(key, bounds[pages - 1]))
         candidates = self.planning.build(replace(scan.node, terms=terms))
-        best = self._top((is_filtered and self._materialized_late(candidates)) or candidates.stage(Request()))
+        late = self._materialized_late(candidates) if is_filtered else None
+        best = self._top(late or candidates.stage(Request()))
         best, [found] = runner.materialize(best, best.then("count", len))
         return best if found == count else None
 
@@ -89,7 +95,7 @@ class Sort(Operator[nodes.Sort]):
         is_wide = scan.row_bytes >= tuning().late_materialization_ratio * self.planning.build(keys).row_bytes
         if request.sky.partitions == 1 or nodes.runs_user_code(self.node) or not is_wide:
             return None
-        self.notes.insert(0, f"first, a pass over {key.expr} alone sets a threshold for reading the other columns")
+        self.notes.append(f"a pass over {key.expr} alone sets a threshold for reading the other columns")
         numbered = self.planning.build(replace(keys, columns=tuple(dict.fromkeys([*keys.columns, ROW_ID]))))
         assert isinstance(numbered, HatsScan)
         numbered.top = None if scan.node.limit is not None else (key, count)

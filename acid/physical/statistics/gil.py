@@ -8,10 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from acid.catalog.memory import TableSource
+from acid.catalog.sources import TiledSource
 from acid.io.filesystems import locations
+from acid.physical.operators.base import AnyOperator
 from acid.physical.partitioning.tile_reads import TileReads
 from acid.physical.stage import Gather, Stage
 from acid.physical.statistics.transfer import share_of_pages
+from acid.plan.nodes import Scan, descendants
 from acid.tuning import tuning
 
 # Seconds with the GIL: for a small file, for any other, and besides for choosing the pages of each of its columns.
@@ -22,13 +26,22 @@ _RESULT_BYTE = 1e-9  # to send from a process to the client
 _PROCESS_SLOWDOWN = 1.25  # since its allocators give memory back at once
 
 
-def processes_win(scans: Sequence[TileReads], last: Stage, result_bytes: float, threads: int) -> bool:
+def processes_win(root: AnyOperator, scans: Sequence[TileReads], last: Stage) -> bool:
     """Return whether they would save more time than they take to start. In doubt, the estimate favours threads."""
     moves_rows = any(isinstance(arg, Gather) and arg.part for stage in last.upstream() for arg in stage.args)
-    if moves_rows or not all(locations.is_local(scan.source.tiles.root) for scan in scans):
+    if moves_rows or not _any_process_can_read(root, scans):
         return False
-    held, fixed = sum(map(_gil_seconds, scans)), tuning().process_start_seconds + _RESULT_BYTE * result_bytes
-    return held > fixed and held > fixed + _PROCESS_SLOWDOWN * (held + sum(map(_other_seconds, scans))) / threads
+    held, fixed = sum(map(_gil_seconds, scans)), tuning().process_start_seconds + _RESULT_BYTE * root.size
+    if held <= fixed:
+        return False
+    return held > fixed + _PROCESS_SLOWDOWN * (held + sum(map(_other_seconds, scans))) / root.resources.threads
+
+
+def _any_process_can_read(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
+    """Return whether every row is in a local catalog or travels with its task. Others may be in this process alone."""
+    sources = (node.source for node in descendants(root.node) if isinstance(node, Scan))
+    roots = (tiles.root for scan in scans for tiles, _ in scan.files())
+    return all(isinstance(each, TiledSource | TableSource) for each in sources) and all(map(locations.is_local, roots))
 
 
 def _gil_seconds(scan: TileReads) -> float:

@@ -7,7 +7,7 @@ where threads would share the GIL too much.
 import asyncio
 import atexit
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
@@ -60,9 +60,9 @@ class EmbeddedCluster(Cluster):
         settings = self._settings
         tuned = settings.threads is not None or settings.workers_jemalloc_conf is not None
         with self._lock:
-            if user_code or tuned or settings.workers > MOST_THREADS or (gil_bound and not self._runs):
+            if user_code or tuned or settings.workers > MOST_THREADS:
                 self._use_processes()
-            elif not self._runs:  # an open stream keeps the workers that it has
+            elif not (self._runs or (gil_bound and self._started_processes())):  # an open stream keeps its workers
                 self._use_threads()
             self._runs += 1
         try:
@@ -131,6 +131,14 @@ class EmbeddedCluster(Cluster):
             self._pool = Pool(address, security, self._scratch.path, self._settings)
         self._loop.run_sync(self._stop_worker)
         self.finish(self._processes_ready)
+
+    def _started_processes(self) -> bool:
+        """Try to start processes for a query that threads can run too. An embedded interpreter may have none."""
+        with suppress(OSError, ExecutionError):
+            self._use_processes()
+            return True
+        self._stop_processes()
+        return False
 
     async def _processes_ready(self) -> None:
         """Wait until every worker has joined, since work sent earlier would pile up on the first."""
