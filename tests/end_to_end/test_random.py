@@ -98,7 +98,7 @@ def test_with_shrunk_thresholds_they_reach_every_fast_path(surveys, monkeypatch)
 
     for path, (module, name) in FAST_PATHS.items():
         monkeypatch.setattr(module, name, partial(counted, path, getattr(module, name)))
-    for seed in range(1020, 1020 + max(20, len(SEEDS) // 3)):
+    for seed in (4, *range(1020, 1020 + max(20, len(SEEDS) // 3))):
         check_query(seed, db)
         check_chain(seed, db)
     for seed in range(29, 33):
