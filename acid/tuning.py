@@ -56,8 +56,8 @@ class Tuning:
     first_table_bits: int = 12  # a hash table starts with 2 to this many slots, which stay in the nearest cache
     cached_table_bits: int = 19  # and with more than this, it is filled and searched by radix partitioning
     sorted_groups: int = 100_000  # up to this many groups are put in key order, which then costs next to nothing
-    bracket_rows: int = 2_000_000  # past this many, a sample that brackets the quantiles pays for its round of tasks
-    bracket_samples: int = 1000  # that the average group needs, or too many of its values would be in the bracket
+    bracket_rows: int = 500_000  # past this many, a sample that brackets the quantiles pays for its round of tasks
+    bracket_samples: int = 500  # that the average group needs, or too many of its values would be in the bracket
     bracket_sigmas: float = 8  # to each side; by Hoeffding's bound a quantile is outside less than once in 1e13 times
     short_frame_rows: int = 8  # shorter window frames are quicker to sort one by one than to keep in a tree
     outline_segments: int = 1024  # of a range's values, for a running quantile: with fewer, more values must be sent

@@ -68,7 +68,7 @@ def test_they_are_exact(sky, finished, keys, memory_bytes):
 
 
 @pytest.mark.parametrize("where", ["id < 0", "id < 1", "id % 1000 = 0", "smooth IS NULL"])
-@pytest.mark.parametrize("keys", ["", "id % 40"])
+@pytest.mark.parametrize("keys", ["", "id % 20"])
 def test_groups_that_the_sample_misses_are_exact_too(sky, finished, keys, where):
     with connect(sky) as db:
         check(db, sky[1], ["smooth", "3"], keys, f"{where} OR ra + dec > 1000")
@@ -83,7 +83,7 @@ def test_many_groups_are_brought_together_instead(sky, finished, memory_bytes):
 
 
 def test_a_group_may_be_larger_than_a_task(sky):
-    with connect(sky, task_bytes=3 * ROWS) as db:
+    with connect(sky, task_bytes=4 * ROWS) as db:
         assert db.open("t").median("dec") == pytest.approx(np.median(sky[1]["dec"]), rel=1e-14)
         with pytest.raises(acid.ExecutionError, match="one task has room for"):
             shrink(db, 2**19, task_bytes=ROWS).open("t").median("dec")

@@ -15,17 +15,18 @@ from acid.kernels.aggregate import brackets, group_by
 from acid.kernels.aggregate.brackets import Brackets
 from acid.kernels.hash.table import KeyIndex
 from acid.kernels.shuffle import exchange
-from acid.kernels.shuffle.exchange import Capacity
-from acid.physical.operators.base import Operator, Request, named
-from acid.physical.operators.exchange import SMALLER_GROUPS, Exchange, KeyExchange, held
+from acid.physical.operators.base import AnyOperator, Operator, Request, named
+from acid.physical.operators.exchange import Exchange, KeyExchange, held
 from acid.physical.partitioning import exchanges
 from acid.physical.stage import Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
+from acid.plan.expr import Column
 from acid.plan.expr.aggregates import AGGREGATES
 from acid.plan.properties import ByKey, Partitioning, Single
 from acid.tuning import tuning
 
+_IDS = pa.int64(), pa.uint64()
 _PARTIAL_RESULTS = 4  # times the room of the final ones
 _LARGEST_SAMPLE = 1 << 21  # rows, which come to the client
 _KEPT_BYTES = 24  # for a value near a quantile, and its copies
@@ -50,7 +51,14 @@ class Aggregate(Operator[nodes.Aggregate]):
             buckets = self.resources.buckets(_PARTIAL_RESULTS * self.size)
             stage = rows.stage(Request(extra_bytes=(buckets > 1) * estimates.GROUPING_BYTES))
             return self._in_steps(stage, spec, buckets)
-        return self._by_sampling(spec) or rows.stage(Request()).then("aggregate", group_by.at_once, spec)
+        return self._by_sampling(spec) or _at_once(rows.stage(Request()), spec)
+
+    def _is_worth_sampling(self, rows: AnyOperator) -> bool:
+        if nodes.runs_user_code(self.node) or any(operator.may_multiply_rows for operator in rows.descendants()):
+            return False
+        # An id has many groups, nearly always. That is checked only where one group could be too large for a task.
+        has_id = any(isinstance(key, Column) and key.type in _IDS for key in self.node.keys.values())
+        return rows.size > self.resources.task_bytes or (rows.rows > tuning().bracket_rows and not has_id)
 
     def _by_sampling(self, spec: group_by.Grouping) -> Stage | None:
         """Sample the rows. If they have few groups, bracket the quantiles, which then merge and need no exchange."""
@@ -59,15 +67,13 @@ class Aggregate(Operator[nodes.Aggregate]):
         if not isinstance(exchanged, Exchange) or any(call.name != "quantile" for call in calls.values()):
             return None
         [rows] = exchanged.inputs
-        if rows.rows <= tuning().bracket_rows or nodes.runs_user_code(self.node):
-            return None
-        if any(operator.may_multiply_rows for operator in rows.descendants()) or (runner and not runner.keeps_rows):
+        if not self._is_worth_sampling(rows) or (runner and not runner.keeps_rows):
             return None
         self.notes = ["runs first: a sample. If the groups are few, only the values near each quantile will move"]
         if not runner:
             self.planning.note_estimate()
             return None
-        size, again = min(4 * rows.rows ** (2 / 3), _LARGEST_SAMPLE), rows.is_cheaper_to_repeat
+        size, again = min(2 * rows.rows ** (2 / 3), _LARGEST_SAMPLE), rows.is_cheaper_to_repeat
         most, seen = max(1, size / tuning().bracket_samples), set[int]()
 
         def are_too_many(samples: list[pa.Table]) -> bool:
@@ -76,21 +82,20 @@ class Aggregate(Operator[nodes.Aggregate]):
 
         stage = rows.stage(Request(extra_bytes=bool(keys) * estimates.GROUPING_BYTES))
         if stage.partitions == 1:
-            return stage.then("aggregate", group_by.at_once, spec)
+            return _at_once(stage, spec)
         sampled = stage.then("sample", brackets.sample, keys, calls, size / rows.rows)
         stage, found = runner.materialize(stage, sampled, keep=not again, enough=are_too_many if again else None)
         sample = tables.concat(found)
         index = KeyIndex(hashes := ints(sample[brackets.KEY_HASH]))
-        if isinstance(exchanged, KeyExchange) and index.groups.size > most:
-            regrouped = exchanged.stage(Request()) if again else exchanged.regroup(held(stage, keys))
-            return regrouped.then("aggregate", group_by.at_once, spec)
-        near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in calls.items()}
-        kept = np.sum([each.inside for each in near.values()], axis=0) * rows.rows / size
-        room = Capacity(
-            self.resources.task_bytes // _KEPT_BYTES, "The range round one group's quantile", SMALLER_GROUPS
-        )
-        room.check(int(kept.max(initial=0)))
-        return self._in_steps(stage, replace(spec, brackets=near), self.resources.buckets(_KEPT_BYTES * kept.sum()))
+        if index.groups.size <= most:
+            near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in calls.items()}
+            kept = np.sum([each.inside for each in near.values()], axis=0) * rows.rows / size * _KEPT_BYTES
+            if kept.max(initial=0) <= self.resources.task_bytes:
+                buckets = self.resources.buckets(_PARTIAL_RESULTS * kept.sum())
+                return self._in_steps(stage, replace(spec, brackets=near), buckets)
+        if isinstance(exchanged, KeyExchange) and not again:
+            return _at_once(exchanged.regroup(held(stage, keys)), spec)
+        return None
 
     def _in_steps(self, rows: Stage, spec: group_by.Grouping, buckets: int) -> Stage:
         node = self.node
@@ -110,3 +115,7 @@ class Aggregate(Operator[nodes.Aggregate]):
     def rows(self) -> float:
         values = (2 ** (8 * min(estimates.width(key.type)[0], 8)) + 1 for key in self.node.keys.values())
         return float(min(self.inputs[0].rows, math.prod(values)))
+
+
+def _at_once(rows: Stage, spec: group_by.Grouping) -> Stage:
+    return rows.then("aggregate", group_by.at_once, spec)

@@ -18,7 +18,7 @@ from acid.wording import listed
 
 P = TypeVar("P")
 KEY_SUMMARY_BYTES = 8  # for each row
-SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
+_SMALLER_GROUPS = "Use a key with smaller groups, filter first, or give each worker more memory (mem_per_worker_gb)."
 _AS_A_WINDOW = (
     "As a window, any aggregate but LIST is spread over the workers: SELECT MEDIAN(x) OVER () FROM t LIMIT 1. "
     "Or filter first, or give each worker more memory (mem_per_worker_gb)."
@@ -58,7 +58,7 @@ class KeyExchange(Exchange[ByKey]):
         if side.rows.partitions == 1:
             return side.rows
         self.notes = ["strategy: a pass over the keys, then rows move only if their key is in another partition"]
-        capacity = self.capacity(f"One group of {listed(side.keys)}", SMALLER_GROUPS)
+        capacity = self.capacity(f"One group of {listed(side.keys)}", _SMALLER_GROUPS)
         return exchanges.regroup(side, self.resources.buckets(4 * self.rows * KEY_SUMMARY_BYTES), capacity)
 
 
