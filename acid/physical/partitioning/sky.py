@@ -95,7 +95,8 @@ def cut_sky(loads: Sequence[Load], sky: Ranges, resources: Resources, *, eager: 
     largest = resources.usual_bytes
     target = least if eager else min(max(total / (_PARTITIONS_PER_THREAD * resources.threads), least), largest)
     if not eager and total > target * resources.threads:  # so that the threads finish together
-        target = total / (math.ceil(total / target / resources.threads - 1e-9) * resources.threads)
+        rounds = total / target / resources.threads
+        target = total / resources.threads / (math.floor(rounds) if target == least else math.ceil(rounds - 1e-9))
     most = min(most, max(total / (2 * resources.threads), 2 * target))
 
     edges, edge_of = np.unique(tiles[:, 0], return_inverse=True)

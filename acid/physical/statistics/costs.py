@@ -13,6 +13,7 @@ from acid.io.filesystems import locations
 from acid.physical.statistics.transfer import share_of_pages
 from acid.sky import ranges
 from acid.sky.ranges import NOWHERE, Ranges
+from acid.tuning import tuning
 
 _FILE_BYTES = 300_000  # opening a file takes as long as decoding this much
 _PAIR_BYTES = 100  # of working memory, besides the pair's columns
@@ -64,10 +65,13 @@ def weigh_tiles(load: Load, source: TiledSource, sky: Ranges, most: float, eager
     if not eager:  # a query that may stop at its first partition does not wait for the sizes of the rest
         source.statistics.ask_server(chosen, sky, most / row_bytes)
     heavy = source.rows / max(len(source.sky), 1) * row_bytes > most / 8
-    tiles, weights = source.sky[chosen], source.statistics.rows(chosen, thorough=heavy) * row_bytes
-    if source.healpix and not locations.is_local(source.tiles.root):
-        # Learning where the rows of a large remote file are would fetch more than a query for a few of its pages does.
-        weights *= np.maximum(share_of_pages(sky, tiles, np.full(len(tiles), _USUAL_PAGES)), _LEAST_SHARE)
+    tiles, rows = source.sky[chosen], source.statistics.rows(chosen, thorough=heavy)
+    weights, is_local = rows * row_bytes, locations.is_local(source.tiles.root)
+    # Learning where the rows of a large remote file are would fetch more than a query for a few of its pages does.
+    # Local files count in full unless one task could hold them all.
+    if source.healpix and not (is_local and weights.sum() > most):
+        pages = rows / tuning().page_rows if is_local else np.full(len(tiles), _USUAL_PAGES)
+        weights *= np.maximum(share_of_pages(sky, tiles, pages), _LEAST_SHARE)
     crowded = any(match.may_meet_crowds for match in load.matches)
     doubtful = np.arange(len(chosen)) if crowded else np.flatnonzero(weights > most)
     if 0 < len(doubtful) <= TILES_MEASURED:
