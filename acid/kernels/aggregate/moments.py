@@ -40,14 +40,15 @@ def _accumulate(
         present = value == value
         if len(bits):
             present &= (bits[bit >> np.uint64(3)] >> (bit & np.uint64(7))) & np.uint64(1) == 1
-        step = value if present else 0.0
         if centred:
-            if own[0] == 0:
-                own[1] = step
-            step = value - own[1] if present else 0.0
-            own[3] += step * step
+            if own[0] == 0:  # until one is present, since a branch on that would be mispredicted
+                own[1] = value
+            value -= own[1]
+        step = value if present else 0.0
         own[0] += present
         own[2] += step
+        if centred:
+            own[3] += step * step
 
 
 def _float_sums(groups: Groups, values: Values, centred: bool) -> Floats:
@@ -74,7 +75,7 @@ def _finish_mean(count: Values, total: Values) -> Values:
 def _start_moments(groups: Groups, values: Values) -> State:
     count, origin, total, squares = _float_sums(groups, values, centred=True)
     step = total / np.maximum(count, 1)
-    return [pa.array(count), pa.array(origin + step), pa.array(np.maximum(squares - total * step, 0))]
+    return [pa.array(count), pa.array(np.where(count, origin + step, 0)), pa.array(np.maximum(squares - total * step, 0))]
 
 
 def _pooled(groups: Groups, counts: Floats, count: Floats, means: Floats) -> tuple[Floats, Floats]:
