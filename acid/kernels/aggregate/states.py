@@ -41,6 +41,8 @@ def totals(groups: Groups, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def sizes(groups: Groups) -> Ints:
+    if groups.size == 1:
+        return np.array([len(groups.codes)])
     counts = np.zeros(groups.size, np.int64)
     _tally(frozen(groups.codes), counts)
     return counts

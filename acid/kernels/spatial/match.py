@@ -44,7 +44,8 @@ class Matching:
 
 
 def crossmatch(left: pa.Table, right: pa.Table, spec: Matching, output: PairOutput) -> pa.Table:
-    pairs = _nearest(left, right, spec)
+    # The order of a left row's pairs does not show in its own columns, or in a count.
+    pairs = _nearest(left, right, spec, ranked=not set(output.columns) <= set(left.column_names))
     pairs = _mutual(pairs, left, right, spec) if spec.mutual else pairs
     alone = unchosen(pairs[1], right.num_rows) if output.how.preserves_right else None
     if spec.drops_margin:
@@ -90,7 +91,7 @@ def _test(left: pa.Table, right: pa.Table, spec: Matching) -> Test:
     return passing
 
 
-def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
+def _nearest(left: pa.Table, right: pa.Table, spec: Matching, *, ranked: bool = True) -> Pairs:
     at = spec.left.coordinates(left), spec.right.coordinates(right)
     count = spec.maxmatch and spec.maxmatch + bool(spec.left.identity)
     if spec.terms or not count or count > spec.room.rows:
@@ -101,7 +102,7 @@ def _nearest(left: pa.Table, right: pa.Table, spec: Matching) -> Pairs:
         pairs = nearest_among(*at, spec.radius, count, lambda: _first_at_each_position(right, spec.right, count))
     if spec.left.identity and not spec.terms:
         pairs = chosen(pairs, _of_different_rows(pairs, left, right, spec))
-    return _leading(pairs, right, spec)
+    return _leading(pairs, right, spec) if ranked or spec.maxmatch else pairs
 
 
 def _leading(pairs: Pairs, right: pa.Table, spec: Matching) -> Pairs:
