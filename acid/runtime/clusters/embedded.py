@@ -136,6 +136,7 @@ class EmbeddedCluster(Cluster):
         """Try to start processes for a query that threads can run too. An embedded interpreter may have none."""
         with suppress(OSError, ExecutionError):
             self._use_processes()
+            self.check()
             return True
         self._stop_processes()
         return False
