@@ -21,10 +21,10 @@ environment pyacid pyacid==0.7.0a2
 for suite in ${@:-patch all wide_small wide_large}; do
     jobs=jobs.py options=() repeats=3
     case $suite in
-    patch) survey patch --rows 12000000 --seed 77 ;;
+    patch) survey patch --rows 12000000 --seed 78 ;;
     all) survey all --rows 3000000 --seed 1 --sky all --per-file 8000 ;;
     wide_small) survey wide_small --rows 1000000 --seed 22 --per-file 400000 ;;
-    wide_large) survey wide_large --rows 10000000 --seed 22 --per-file 400000; repeats=1 ;;
+    wide_large) survey wide_large --rows 10000000 --seed 23 --per-file 400000; repeats=1 ;;
     esac
     if [[ $suite == wide_* ]]; then
         environment pyacid pandas
