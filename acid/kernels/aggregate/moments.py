@@ -75,7 +75,8 @@ def _finish_mean(count: Values, total: Values) -> Values:
 def _start_moments(groups: Groups, values: Values) -> State:
     count, origin, total, squares = _float_sums(groups, values, centred=True)
     step = total / np.maximum(count, 1)
-    return [pa.array(count), pa.array(np.where(count, origin + step, 0)), pa.array(np.maximum(squares - total * step, 0))]
+    mean = np.where(count, origin + step, 0)
+    return [pa.array(count), pa.array(mean), pa.array(np.maximum(squares - total * step, 0))]
 
 
 def _pooled(groups: Groups, counts: Floats, count: Floats, means: Floats) -> tuple[Floats, Floats]:
