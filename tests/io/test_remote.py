@@ -250,10 +250,10 @@ def test_sql_reaches_no_more_than_open_does(db, site):
                 db.sql(f'SELECT * FROM "{server.url}/{name}"')
         assert "/list.csv" not in [request.path for request in server.requests]
         for protocol in ("nonesuch://", "simplecache::http://"):
-            server.requests.clear()
-            with pytest.raises(acid.RegistryError):
-                db.sql(f'SELECT * FROM "{protocol}{LOOPBACK}:{server.server_port}/stars"')
-            assert not server.requests
+            # A probe of the look-ups above may still be on its way to the first server.
+            with http_server(site) as untouched, pytest.raises(acid.RegistryError):
+                db.sql(f'SELECT * FROM "{protocol}{LOOPBACK}:{untouched.server_port}/stars"')
+            assert not untouched.requests
 
 
 def _login(request):
