@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,6 @@ from acid.io.parquet.steps import Steps, together
 from acid.kernels.scan.read import Leaf, Reading, files_of, of_one_table
 from acid.kernels.scan.statistics import bounds_of
 from acid.plan.expr import Column
-
-
-def has_bounds(column: Column) -> bool:
-    return pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64())
 
 
 def best_bounds(spec: Reading, leaves: Sequence[Leaf], column: Column, highest: bool, count: int) -> list[Any]:
@@ -35,7 +30,8 @@ def best_bounds(spec: Reading, leaves: Sequence[Leaf], column: Column, highest: 
         bounds = chain(*storage.each(spec.root, lambda leaf: list(of_leaf(leaf)), leaves))
     low, high = -np.inf, np.inf
     if pa.types.is_integer(column.type):  # a file may have a wider type than the catalog, which reading reports
-        low, high = attrgetter("min", "max")(np.iinfo(column.type.to_pandas_dtype()))
+        limits = np.iinfo(column.type.to_pandas_dtype())
+        low, high = limits.min, limits.max
     return sorted((bound for bound in bounds if low <= bound <= high), reverse=highest)[:count]
 
 

@@ -90,6 +90,11 @@ def _tested(term: Call) -> Column | None:
     return subject if isinstance(subject, Column) and subject.type not in _STORED_FLOATS else None
 
 
+def has_numeric_bounds(column: Column) -> bool:
+    """Return whether `bounds_of` can give numbers for a column of this type."""
+    return pa.types.is_integer(column.type) or column.type in _STORED_FLOATS
+
+
 def bounds_of(column: Column, lookup: Lookup) -> tuple[Any, Any] | None:
     """Return the least and greatest value, if the file has them in the column's own type."""
     known = lookup(column.name)

@@ -21,7 +21,7 @@ from acid.physical.partitioning import exchanges
 from acid.physical.stage import Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
-from acid.plan.expr import Column
+from acid.plan.expr import AggregateCall, Column
 from acid.plan.expr.aggregates import AGGREGATES
 from acid.plan.properties import ByKey, Partitioning, Single
 from acid.tuning import tuning
@@ -38,16 +38,19 @@ class Aggregate(Operator[nodes.Aggregate]):
         yield f"Aggregate {named(node.calls)}".strip() + (f" by {named(node.keys)}" if node.keys else "")
 
     @property
-    def _merges(self) -> bool:
-        return all(AGGREGATES[call.name].mergeable for call in self.node.calls.values())
+    def _unmerged(self) -> dict[str, AggregateCall]:
+        """The calls whose partial results do not merge."""
+        return {name: call for name, call in self.node.calls.items() if not AGGREGATES[call.name].mergeable}
 
     def requirements(self) -> Sequence[Partitioning]:
         """Partial results can meet in place of the rows, for the aggregates that merge."""
-        return [None if self._merges else ByKey(tuple(self.node.keys.values())) if self.node.keys else Single()]
+        if not self._unmerged:
+            return [None]
+        return [ByKey(tuple(self.node.keys.values())) if self.node.keys else Single()]
 
     def lower(self, request: Request) -> Stage:
         [rows], spec = self.inputs, group_by.Grouping(self.node.keys, self.node.calls)
-        if self._merges:
+        if not self._unmerged:
             buckets = self.resources.buckets(_PARTIAL_RESULTS * self.size)
             stage = rows.stage(Request(extra_bytes=(buckets > 1) * estimates.GROUPING_BYTES))
             return self._in_steps(stage, spec, buckets)
@@ -62,8 +65,7 @@ class Aggregate(Operator[nodes.Aggregate]):
 
     def _by_sampling(self, spec: group_by.Grouping) -> Stage | None:
         """Sample the rows. If they have few groups, bracket the quantiles, which then merge and need no exchange."""
-        [exchanged], runner, keys = self.inputs, self.planning.runner, list(spec.keys.values())
-        calls = {name: call for name, call in spec.calls.items() if not AGGREGATES[call.name].mergeable}
+        [exchanged], runner, keys, calls = self.inputs, self.planning.runner, list(spec.keys.values()), self._unmerged
         if not isinstance(exchanged, Exchange) or any(call.name != "quantile" for call in calls.values()):
             return None
         [rows] = exchanged.inputs
@@ -85,17 +87,24 @@ class Aggregate(Operator[nodes.Aggregate]):
             return _at_once(stage, spec)
         sampled = stage.then("sample", brackets.sample, keys, calls, size / rows.rows)
         stage, found = runner.materialize(stage, sampled, keep=not again, enough=are_too_many if again else None)
-        sample = tables.concat(found)
-        index = KeyIndex(hashes := ints(sample[brackets.KEY_HASH]))
-        if index.groups.size <= most:
-            near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in calls.items()}
-            kept = np.sum([each.inside for each in near.values()], axis=0) * rows.rows / size * _KEPT_BYTES
-            if kept.max(initial=0) <= self.resources.task_bytes:
-                buckets = self.resources.buckets(_PARTIAL_RESULTS * kept.sum())
-                return self._in_steps(stage, replace(spec, brackets=near), buckets)
+        if merged := self._bracketed(stage, spec, tables.concat(found), rows.rows / size, most):
+            return merged
         if isinstance(exchanged, KeyExchange) and not again:
             return _at_once(exchanged.regroup(held(stage, keys)), spec)
         return None
+
+    def _bracketed(
+        self, rows: Stage, spec: group_by.Grouping, sample: pa.Table, weight: float, most: float
+    ) -> Stage | None:
+        """Aggregate in steps, if there are at most `most` groups and each fits. A sampled row stands for `weight`."""
+        index = KeyIndex(hashes := ints(sample[brackets.KEY_HASH]))
+        if index.groups.size > most:
+            return None
+        near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in self._unmerged.items()}
+        kept = np.sum([each.inside for each in near.values()], axis=0) * weight * _KEPT_BYTES
+        if kept.max(initial=0) > self.resources.task_bytes:
+            return None
+        return self._in_steps(rows, replace(spec, brackets=near), self.resources.buckets(_PARTIAL_RESULTS * kept.sum()))
 
     def _in_steps(self, rows: Stage, spec: group_by.Grouping, buckets: int) -> Stage:
         node = self.node

@@ -8,7 +8,7 @@ from itertools import chain
 from acid import datatypes, tables
 from acid.columns import ROW_ID
 from acid.kernels import slices
-from acid.kernels.scan import extremes
+from acid.kernels.scan.statistics import has_numeric_bounds
 from acid.kernels.sort import order_by, top_k
 from acid.optimizer.prune_columns import narrow
 from acid.physical.operators.base import AnyOperator, Operator, Request
@@ -62,7 +62,7 @@ class Sort(Operator[nodes.Sort]):
         [scan], key, count, runner = self.inputs, self.node.keys[0], self.node.limit, self.planning.runner
         if not (isinstance(scan, HatsScan) and count and scan.gives_the_same_rows and scan.node.limit is None):
             return None
-        if not (isinstance(key.expr, Column) and extremes.has_bounds(key.expr)) or self.node.runs_user_code:
+        if not (isinstance(key.expr, Column) and has_numeric_bounds(key.expr)) or self.node.runs_user_code:
             return None
         is_filtered = not columns_of(*scan.node.terms) <= {key.expr.name}
         pages = count * (tuning().top_k_filter_ratio if is_filtered else 1)
