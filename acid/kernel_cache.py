@@ -60,6 +60,7 @@ def _ingredients(value: Any, names: Sequence[str], seen: set[int]) -> Iterator[o
     if is_jitted(value):
         yield sorted(value.targetoptions.items())
         value = value.py_func
+    value = getattr(value, "_defn", value)  # an intrinsic's code
     if isinstance(value, FunctionType):
         yield value.__module__, value.__qualname__
         if id(value) not in seen:

@@ -12,33 +12,55 @@ from acid.sky.healpix import ARCSEC_PER_RADIAN
 ROUNDING = 2e-10
 _HALF_RADIAN = math.pi / 360
 _SMALL = 1e-3
-SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11)))
+_TERMS = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 
 @inlined
 def sine(x: float) -> float:
-    """Return the sine of up to a right angle, by a series that is exact to float64 there and needs no calls."""
-    square, total = x * x, 0.0
-    if square < _SMALL * _SMALL:
-        return x * (1 - square * (1 / 6 - square * (1 / 120)))
-    for term in SINE_SERIES:
-        total = total * square + term
-    return x * total
+    """Return the sine of up to a right angle, by a series that is exact to float64 there.
+
+    It has no call or branch, so a loop over it uses SIMD. The terms are summed in a tree, so that they overlap.
+    """
+    c, x2 = _TERMS, x * x
+    x4 = x2 * x2
+    low, middle = c[1] + c[2] * x2 + x4 * (c[3] + c[4] * x2), c[5] + c[6] * x2 + x4 * (c[7] + c[8] * x2)
+    return x + x * x2 * (low + x4 * x4 * (middle + x4 * x4 * (c[9] + c[10] * x2)))
 
 
 @inlined
-def separation(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
-    """Apply the haversine formula, with cos(dec1) cos(dec2) taken from one sine of the mean polar distance."""
-    east = ra1 - ra2
+def _half_sine(degrees: float) -> float:
+    x = degrees * _HALF_RADIAN
+    return x * (1 - x * x * (1 / 6 - x * x * (1 / 120))) if abs(x) < _SMALL else sine(x)
+
+
+@inlined
+def mean_cosine(dec_sum: float) -> float:
+    """Return the cosine of the mean of two declinations, which is the first of three steps to their separation."""
+    return sine((180 - abs(dec_sum)) * _HALF_RADIAN)
+
+
+@inlined
+def haversine(east: float, north: float, cosine: float) -> float:
+    """Return the haversine of a separation, from the differences in RA and Dec and from `mean_cosine`."""
     if abs(east) > 180:
         east -= 360 * np.rint(east / 360)
-    across, along = sine(east * _HALF_RADIAN), sine((dec1 - dec2) * _HALF_RADIAN)
-    width = sine((180 - abs(dec1 + dec2)) * _HALF_RADIAN)
-    squared = along * along + (width * width - along * along) * across * across
+    across, along = _half_sine(east), _half_sine(north)
+    return along * along + (cosine * cosine - along * along) * across * across
+
+
+@inlined
+def arcsec_of(squared: float) -> float:
+    """Return the angle that has this haversine."""
     if squared < _SMALL * _SMALL:
         squared = max(squared, 0.0)
         return 2 * ARCSEC_PER_RADIAN * math.sqrt(squared) * (1 + squared * (1 / 6 + squared * (3 / 40)))
     return 2 * ARCSEC_PER_RADIAN * math.asin(1.0 if squared > 1 else math.sqrt(squared))
+
+
+@inlined
+def separation(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
+    """Return one separation. For many, a loop for each step is a third quicker, since the rows then overlap."""
+    return arcsec_of(haversine(ra1 - ra2, dec1 - dec2, mean_cosine(dec1 + dec2)))
 
 
 @compiled

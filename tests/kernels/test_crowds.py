@@ -3,6 +3,7 @@
 import astropy.units as u
 import numpy as np
 import pytest
+from astropy.coordinates import offset_by
 
 from acid.arrays import frozen
 from acid.kernels.spatial import candidates, crowd
@@ -16,6 +17,16 @@ def field(rng, ra, dec, rows, arcsec):
     return np.hstack([*parts, skies.whole_sky(rng, 20)])
 
 
+def check_nearest(left, right, apart, radius, spacing):
+    (i, j, distances), undecided = crowd.nearest(tuple(map(frozen, left)), tuple(map(frozen, right)), radius, spacing)
+    wanted = np.setdiff1d(np.flatnonzero(apart.min(axis=1) <= radius), undecided)
+    assert np.array_equal(np.unique(i), wanted) and (np.diff(i) >= 0).all()
+    assert len(found := set(zip(i, j, strict=True))) == len(i)
+    assert found >= set(zip(wanted, apart.argmin(axis=1)[wanted], strict=True))
+    assert distances == pytest.approx(apart[i, j], abs=1e-8)
+    return undecided
+
+
 @pytest.mark.parametrize(("ra", "dec"), [(0.0, 0.0), (45.0, 35.26), (123.0, 90.0), (200.0, -89.995)])
 @pytest.mark.parametrize(("radius", "spacing"), [(0.7, 1.0), (30, 1.0), (30, 0.05), (30, 100)])
 def test_every_decided_row_has_its_nearest(ra, dec, radius, spacing):
@@ -24,12 +35,30 @@ def test_every_decided_row_has_its_nearest(ra, dec, radius, spacing):
     left[0, ::3] -= 360
     apart = skies.distances(*left, *right)
     left[1, 0], apart[0], right[0, 5], apart[:, 5] = np.nan, np.inf, np.nan, np.inf
-    partners, distances = crowd.nearest(tuple(map(frozen, left)), tuple(map(frozen, right)), radius, spacing)
-    wanted = np.where(apart.min(axis=1) <= radius, apart.argmin(axis=1), crowd.NO_PARTNER)
-    decided = partners != crowd.UNDECIDED
-    assert np.array_equal(partners[decided], wanted[decided])
-    assert distances[partners >= 0] == pytest.approx(apart.min(axis=1)[partners >= 0], abs=1e-8)
-    assert spacing != 1 or decided.mean() > 0.7
+    undecided = check_nearest(left, right, apart, radius, spacing)
+    assert spacing != 1 or len(undecided) < 50
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rivals_that_float32_cannot_tell_apart_are_all_measured(seed, monkeypatch):
+    """Each left row has up to six partners whose distances differ by microarcseconds, far from the field's middle."""
+    monkeypatch.setattr(crowd, "_BATCH", 64)
+    rng = np.random.default_rng(seed)
+    left = skies.scattered(rng, np.full(300, rng.uniform(0, 360)), np.full(300, rng.uniform(-80, 80)), 3600)
+    ra, dec = np.repeat(left, rng.integers(1, 7, 300), axis=1) * u.deg
+    turn, arcsec = rng.uniform(0, 360, len(ra)), 1 + rng.normal(0, 1e-5, len(ra))
+    right = np.array([angle.deg for angle in offset_by(ra, dec, turn * u.deg, arcsec * u.arcsec)])
+    for radius in (1, 5):
+        undecided = check_nearest(np.array(left), right, skies.distances(*left, *right), radius, 2)
+        assert 0 < len(undecided) < 150
+
+
+def test_a_block_may_lie_across_the_end_of_the_table():
+    """The table starts at the middle right row, so the rows beside that have blocks at both of its ends."""
+    rng = np.random.default_rng(5)
+    left, right = (np.array(skies.scattered(rng, np.full(n, 30.0), np.full(n, 10.0), 8)) for n in (3000, 200))
+    right[:, 100] = 30, 10
+    assert len(check_nearest(left, right, skies.distances(*left, *right), 20, 1.5)) < 5
 
 
 @pytest.mark.parametrize("dec", [0.0, 90.0])

@@ -17,6 +17,7 @@ from acid.kernels.aggregate.states import sizes
 from acid.kernels.expr.evaluate import evaluate, keep
 from acid.kernels.hash.groups import Groups
 from acid.kernels.hash.keys import index_rows
+from acid.kernels.hash.table import KeyIndex
 from acid.kernels.scan.read import ROW_ID_FIELD, TILE_ID_BITS, Leaf, Reading, read, with_derived
 from acid.plan.expr import Expr, columns_of, functions, literal
 from acid.sky import healpix, ranges
@@ -69,13 +70,12 @@ def with_margin(
     stored = replace(catalog, columns=(*names, *{ROW_ID} - names), fields={**catalog.fields, ROW_ID: ROW_ID_FIELD})
     rows = read(replace(stored, root=spec.root, pin=spec.pin), leaves, None)
     file = ints(rows[ROW_ID]) >> TILE_ID_BITS
-    outside = np.flatnonzero(~ranges.contains(already, _index(rows, spec)))
-    rows, file = take(rows, outside), file[outside]
+    wanted = ~ranges.contains(already, index := _index(rows, spec))
     # Several margin files can repeat a position. Each has all of its rows, so keep those of the first file only.
-    places, first = _places(rows, spec)
-    kept = np.flatnonzero(file == file[first][places.codes])
-    rows = keep(take(rows, kept), spec.terms)
-    if around and len(kept) > places.size:
+    shared, places, first = _shared_cells(rows, index, np.flatnonzero(wanted), spec)
+    wanted[shared] = file[shared] == file[shared[first]][places.codes]
+    rows = keep(take(rows, np.flatnonzero(wanted)), spec.terms)
+    if around and wanted[shared].sum() > places.size:
         rows = _in_stored_order(rows, spec, stored, around)
     return concat([table, only(with_derived(rows, derived, catalog.fields_for(())), catalog.columns)])
 
@@ -84,8 +84,12 @@ def _index(rows: pa.Table, spec: MarginReading) -> Ints:
     return ints(evaluate(spec.index, rows).fill_null(-1))
 
 
-def _places(rows: pa.Table, spec: MarginReading) -> tuple[Groups, Ints]:
-    return index_rows([pa.array(_index(rows, spec)), *(rows[name] for name in spec.position)], rows.num_rows)
+def _shared_cells(rows: pa.Table, index: Ints, among: Ints, spec: MarginReading) -> tuple[Ints, Groups, Ints]:
+    """Return the few rows that share their order-29 pixel, their groups by position, and the first of each group."""
+    cells = KeyIndex(index[among]).groups
+    shared = among[sizes(cells)[cells.codes] > 1]
+    columns = [pa.array(index[shared]), *(take(rows[name], shared) for name in spec.position)]
+    return shared, *index_rows(columns, len(shared))
 
 
 def _in_stored_order(rows: pa.Table, spec: MarginReading, stored: Reading, around: Surroundings) -> pa.Table:
@@ -94,8 +98,8 @@ def _in_stored_order(rows: pa.Table, spec: MarginReading, stored: Reading, aroun
     Such rows are told apart by their order in the catalog, which a margin cache need not keep.
     """
     assert ROW_ID in stored.columns
-    index, places = _index(rows, spec), _places(rows, spec)[0]
-    cells = distinct(index[(sizes(places)[places.codes] > 1) & ranges.contains(around.sky, index)])
+    shared, places, _ = _shared_cells(rows, index := _index(rows, spec), np.arange(rows.num_rows), spec)
+    cells = distinct(index[shared][(sizes(places)[places.codes] > 1) & ranges.contains(around.sky, index[shared])])
     if not len(cells):
         return rows
     sky = healpix.widen(ranges.union(ranges.of_pixels(ranges.MAX_ORDER, cells)), healpix.INDEX_TOLERANCE)

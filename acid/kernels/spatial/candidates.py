@@ -115,14 +115,12 @@ def nearest_among(
     if count > 1 or not is_crowded or len(right[0]) > len(left[0]):  # sorting more right rows costs what it saves
         return _widening(search, left, right, radius, count, contenders)
     spacing = radius * math.sqrt(math.pi * len(left[0]) / search.expected)
-    partners, distances = crowd.nearest(left, right, radius, spacing)
-    i, undecided = np.flatnonzero(partners >= 0), np.flatnonzero(partners == crowd.UNDECIDED)
-    found = i, partners[i], distances[i]
+    found, undecided = crowd.nearest(left, right, radius, spacing)
     if not len(undecided):
         return found
     rest = _at(left, undecided)
     rows, j, distances = _widening(_Search(rest, right, radius), rest, right, radius, count, contenders)
-    more, places = (undecided[rows], j, distances), np.searchsorted(i, undecided[rows])
+    more, places = (undecided[rows], j, distances), np.searchsorted(found[0], undecided[rows])
     i, j, distances = (np.insert(old, places, new) for old, new in zip(found, more, strict=True))
     return i, j, distances
 

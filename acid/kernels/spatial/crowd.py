@@ -2,135 +2,170 @@
 
 The right rows' unit vectors are sorted into square cells of two of their coordinates, in a table that wraps around.
 Leaving out the third coordinate never makes two rows farther apart, so a block of cells holds every row up to a known
-distance, at the poles too. The cells of one line of a block are contiguous in memory, and are read in a single loop.
+distance, at the poles too. The cells of one line of a block are contiguous in memory, and are compared at once.
+
+The search is in float32, from the middle of the field. It only picks candidates, which are then measured exactly.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from acid.arrays import Floats, Ints, compiled
-from acid.kernels.spatial.grid import valid_rows
+from acid.arrays import Floats, Ints, Mask, compiled, inlined
+from acid.kernels.spatial.grid import measure, valid_rows
+from acid.kernels.spatial.simd import LANES, two_nearest
 from acid.kernels.spatial.vectors import CHORD_ERROR, axes, chord_of
 from acid.sky.healpix import has_position
-from acid.sky.sphere import ROUNDING, separation
 
-Starts = NDArray[np.int32]
+Singles = NDArray[np.float32]
+Numbers = NDArray[np.int32]
 
-NO_PARTNER, UNDECIDED = -1, -2
-_MOST_CANDIDATES = 256  # for one row; a denser spot is left to the general search
-_WIDEST_BLOCK = 4  # cells to each side
-_STRIDE = 4  # candidates that are tested at once
-_LEAST_BITS = 4  # of a side of the table, so that the widest block does not wrap onto itself
+_MOST_CANDIDATES = 1024  # for one row; a denser spot is left to the general search
+_MOST_TIES = 4  # for one row; more are left to it too
+_WIDEST_BLOCK = 8  # cells to each side
+_LEAST_BITS = 5  # of a side of the table, so that the widest block does not wrap onto itself
 _SMALLEST_CELL = 1e-9  # radians
+_BATCH = 1 << 14  # left rows, whose vectors and pairs stay in the processor's cache
+_OFFSET_ERROR = 2.0**-22  # more than float32 changes a chord, as a share of its distance from the middle
+_LENGTH_ERROR = 2.0**-19  # and as a share of its own length, with the bits that hold the lane
+_INFINITY = int(np.float32(np.inf).view(np.int32))
+
+
+class _Cells(NamedTuple):
+    """The right rows slot by slot. The first slots come again at the end, so that no line of a block wraps."""
+
+    x: Singles
+    y: Singles
+    z: Singles
+    rows: Numbers
+    starts: Numbers
+    middle: tuple[float, float, float]  # that x, y and z are measured from
+    width: float  # of a cell
+    bits: int  # of a side of the table
 
 
 def nearest(
     left: tuple[Floats, Floats], right: tuple[Floats, Floats], radius: float, spacing: float
-) -> tuple[Ints, Floats]:
-    """Return each left row's nearest right row and its distance. `spacing` is the usual arcseconds between right rows.
+) -> tuple[tuple[Ints, Ints, Floats], Ints]:
+    """Return pairs that hold each left row's nearest and all that tie with it, and the rows that are undecided.
 
-    A row is UNDECIDED if its two nearest nearly tie, or if it lies where the field is far denser or sparser than usual.
+    `spacing` is the usual arcseconds between right rows. The undecided lie where the field is far denser or sparser.
     """
-    rows = valid_rows(*right)
-    own, theirs = axes(*left), axes(*right)
-    a, b, c = np.argsort([abs(axis[rows[len(rows) // 2]]) for axis in theirs])  # the last axis faces the field
-    cell = max(chord_of(min(spacing, 1.001 * radius)), _SMALLEST_CELL)
-    bits = max((2 * len(rows)).bit_length() // 2, _LEAST_BITS)
-    held, numbers, starts = _sorted_into_cells(theirs[a], theirs[b], theirs[c], rows, cell, bits)
-    places = _search(*left, own[a], own[b], own[c], held, starts, cell, bits, radius)
-    return _measured(*left, *right, places, numbers, radius)
+    valid, theirs = valid_rows(*right), axes(*right)
+    middle = [float(axis[valid[len(valid) // 2]]) for axis in theirs]
+    a, b, c = np.argsort(np.abs(middle))  # the last axis faces the field
+    width = max(chord_of(min(spacing, 1.001 * radius)), _SMALLEST_CELL)
+    bits = max((4 * len(valid)).bit_length() // 2, _LEAST_BITS)
+    cells = _sorted_into_cells(theirs[a], theirs[b], theirs[c], valid, (middle[a], middle[b], middle[c]), width, bits)
+    room = _MOST_TIES * len(left[0])  # the pages that are never written cost nothing
+    i, j, distances = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    undecided, found = np.zeros(len(left[0]), bool), 0
+    for first in range(0, len(left[0]), _BATCH):
+        own = axes(*(side[first : first + _BATCH] for side in left))
+        listed = _search(*left, first, own[a], own[b], own[c], cells, radius, i[found:], j[found:], undecided)
+        found += measure(*left, *right, radius, i[found:][:listed], j[found:], distances[found:])
+    return (i[:found], j[:found], distances[:found]), np.flatnonzero(undecided)
 
 
 @compiled
 def _sorted_into_cells(
-    x: Floats, y: Floats, z: Floats, rows: Ints, cell: float, bits: int
-) -> tuple[Floats, Ints, Starts]:
-    """Return the vectors and numbers of the rows slot by slot, and where each slot starts."""
-    slots, starts = np.empty(len(rows), np.uint64), np.zeros((1 << 2 * bits) + 2, np.int32)
-    last, per_cell = (1 << bits) - 1, 1 / cell
-    for at in range(len(rows)):
-        row = np.uint64(rows[at])
-        slots[at] = ((math.floor(y[row] * per_cell) & last) << bits | math.floor(x[row] * per_cell) & last) + 1
+    xs: Floats, ys: Floats, zs: Floats, valid: Ints, middle: tuple[float, float, float], width: float, bits: int
+) -> _Cells:
+    size, again, per_cell = 1 << 2 * bits, 2 * _WIDEST_BLOCK + 1, 1 / width
+    slots, starts = np.empty(len(valid), np.uint32), np.zeros(size + again + 1, np.int32)
+    for at in range(len(valid)):
+        row = np.uint64(valid[at])
+        column, line = math.floor((xs[row] - middle[0]) * per_cell), math.floor((ys[row] - middle[1]) * per_cell)
+        slots[at] = ((line << bits) + column & size - 1) + 1
+    for at in range(len(valid)):
         starts[slots[at] + np.uint64(1)] += 1
-    for slot in range(1, len(starts)):
-        starts[slot] += starts[slot - 1]
-    held, numbers = np.empty((len(rows) + _STRIDE, 3)), np.empty_like(rows)
-    held[len(rows) :] = np.inf
-    for at in range(len(rows)):
-        row, to = np.uint64(rows[at]), np.uint64(starts[slots[at]])
+    total = 0
+    for slot in range(size + 2):
+        total += starts[slot]
+        starts[slot] = total
+    held = total + starts[again + 1]
+    points, rows = np.full((3, held + LANES), np.inf, np.float32), np.empty(held, np.int32)
+    x, y, z = points[0], points[1], points[2]
+    for at in range(len(valid)):
+        row, to = np.uint64(valid[at]), np.uint64(starts[slots[at]])
         starts[slots[at]] += 1
-        held[to, 0], held[to, 1], held[to, 2], numbers[to] = x[row], y[row], z[row], rows[at]
-    return held, numbers, starts
+        x[to], y[to], z[to], rows[to] = xs[row] - middle[0], ys[row] - middle[1], zs[row] - middle[2], row
+    for at in range(held - total):
+        x[total + at], y[total + at], z[total + at], rows[total + at] = x[at], y[at], z[at], rows[at]
+    for slot in range(again + 1):
+        starts[size + slot] = total + starts[slot]
+    return _Cells(x, y, z, rows, starts, middle, width, bits)
+
+
+@inlined
+def _run(starts: Numbers, bits: int, column: int, line: int, side: int) -> tuple[int, int]:
+    """Return where the rows of one line of a block start and stop."""
+    slot = (line << bits) + column - side & (1 << 2 * bits) - 1
+    return int(starts[np.uint64(slot)]), int(starts[np.uint64(slot + 2 * side + 1)])
 
 
 @compiled
 def _search(
     ra: Floats,
     dec: Floats,
+    first: int,
     xs: Floats,
     ys: Floats,
     zs: Floats,
-    held: Floats,
-    starts: Starts,
-    cell: float,
-    bits: int,
+    cells: _Cells,
     radius: float,
-) -> Ints:
-    """Return the place in `held` of each row's nearest, if that may be within the radius."""
-    places = np.full(len(ra), NO_PARTNER)
-    last, per_cell, reach = (1 << bits) - 1, 1 / cell, chord_of(radius) + CHORD_ERROR
-    for row in range(len(ra)):
+    rows: Ints,
+    partners: Ints,
+    undecided: Mask,
+) -> int:
+    """Pair the rows from `first` on with the right rows that may be their nearest. Return the count of pairs."""
+    held_x, held_y, held_z, held_rows, starts, middle, width, bits = cells
+    per_cell, reach, found = 1 / width, chord_of(radius), 0
+    for at in range(len(xs)):
+        row = np.uint64(first + at)
         if not has_position(ra[row], dec[row]):
             continue
-        x, y, z = xs[row], ys[row], zs[row]
-        column, line = math.floor(x * per_cell), math.floor(y * per_cell)
-        inset = 0.5 - max(abs(x * per_cell - column - 0.5), abs(y * per_cell - line - 0.5))
-        partner, side, room = UNDECIDED, 1, _MOST_CANDIDATES
-        while side <= _WIDEST_BLOCK:
-            best, second, place = np.inf, np.inf, np.uint64(0)
-            west, east = (column - side) & last, (column + side) & last
-            for part in range(1 + (east < west)):  # two if the block wraps
-                first, past = 0 if part else west, 1 + (last if east < west and not part else east)
-                for step in range(-side, side + 1):
-                    base = ((line + step) & last) << bits
-                    start, stop = starts[np.uint64(base + first)], starts[np.uint64(base + past)]
-                    room -= stop - start
-                    # Reading past `stop` saves mispredicted branches. A row read twice ties, and ties are undecided.
-                    while True:
-                        for ahead in range(_STRIDE):
-                            at = np.uint64(start + ahead)
-                            dx, dy, dz = held[at, 0] - x, held[at, 1] - y, held[at, 2] - z
-                            squared = dx * dx + dy * dy + dz * dz
-                            is_nearer = squared < best
-                            loser = best if is_nearer else squared
-                            place, best = at if is_nearer else place, squared if is_nearer else best
-                            second = loser if loser < second else second
-                        start += _STRIDE
-                        if (start >= stop) | (room < 0):
-                            break
-            chord, covered = math.sqrt(best), (side + inset) * cell - CHORD_ERROR
-            if room < 0:
-                break
-            if (chord + CHORD_ERROR < covered) | (reach < covered):
-                is_clear = second > (chord + CHORD_ERROR) ** 2
-                partner = NO_PARTNER if chord > reach else int(np.int64(place)) if is_clear else UNDECIDED
+        east, north = (xs[at] - middle[0]) * per_cell, (ys[at] - middle[1]) * per_cell
+        column, line = math.floor(east), math.floor(north)
+        inset = 0.5 - max(abs(east - column - 0.5), abs(north - line - 0.5))
+        x, y, z = np.float32(xs[at] - middle[0]), np.float32(ys[at] - middle[1]), np.float32(zs[at] - middle[2])
+        side, room = 1, _MOST_CANDIDATES
+        while True:
+            best, second, window = _INFINITY, _INFINITY, 0
+            for step in range(-side, side + 1):
+                start, stop = _run(starts, bits, column, line + step, side)
+                while True:  # a row past `stop` does no harm: it is a real one, and at worst it ties with itself
+                    least, next_least = two_nearest(held_x, held_y, held_z, start, x, y, z)
+                    window = start if least < best else window
+                    best, second = min(least, best), min(second, next_least, max(least, best))
+                    start, room = start + LANES, room - LANES
+                    if (start >= stop) | (room < 0):
+                        break
+            covered = (side + inset) * width
+            doubt = _OFFSET_ERROR * (abs(x) + abs(y) + abs(z)) + _LENGTH_ERROR * covered + 2 * CHORD_ERROR
+            farthest = min(math.sqrt(np.int32(best).view(np.float32)), reach) + doubt  # that the nearest may seem
+            if (farthest < covered) | (room < 0) | (side == _WIDEST_BLOCK):
                 break
             side *= 2
-        places[row] = partner
-    return places
-
-
-@compiled
-def _measured(
-    ra: Floats, dec: Floats, held_ra: Floats, held_dec: Floats, places: Ints, numbers: Ints, radius: float
-) -> tuple[Ints, Floats]:
-    """Turn the places into right rows, and measure each pair as every other crossmatch does."""
-    distances = np.empty(len(ra))
-    for row in range(len(ra)):
-        if places[row] >= 0:
-            other = numbers[np.uint64(places[row])]
-            distance = separation(ra[row], dec[row], held_ra[np.uint64(other)], held_dec[np.uint64(other)])
-            places[row], distances[row] = other if distance <= radius + ROUNDING else NO_PARTNER, min(distance, radius)
-    return places, distances
+        limit = farthest * farthest
+        if (room < 0) | (farthest >= covered):
+            undecided[row] = True
+        elif np.int32(second).view(np.float32) > limit:
+            rows[np.uint64(found)], partners[np.uint64(found)] = row, window + (best & LANES - 1)
+            found += np.int32(best).view(np.float32) <= limit
+        else:
+            ties = 0
+            for step in range(-side, side + 1):
+                start, stop = _run(starts, bits, column, line + step, side)
+                for place in range(start, stop):
+                    dx, dy, dz = held_x[place] - x, held_y[place] - y, held_z[place] - z
+                    if dx * dx + dy * dy + dz * dz <= limit:
+                        to, ties = found + min(ties, _MOST_TIES - 1), ties + 1
+                        rows[to], partners[to] = row, place
+            undecided[row] = ties > _MOST_TIES
+            found += 0 if ties > _MOST_TIES else ties
+    for at in range(found):  # in a loop of their own, the cache misses overlap
+        partners[at] = held_rows[np.uint64(partners[at])]
+    return found

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, compiled, frozen
 from acid.sky.healpix import has_position
-from acid.sky.sphere import ROUNDING, separation
+from acid.sky.sphere import ROUNDING, arcsec_of, haversine, mean_cosine
 
 _SMALLEST_CELL = 1e-7  # degrees
 _SAMPLE = 512
+_SCATTERED = np.arange(_SAMPLE) * (math.sqrt(5) - 1) / 2 % 1  # by the golden ratio, so its first part is even too
 _SAMPLED_PAIRS = 1 << 15
 _BATCH = 1024
 _CROWDED = 3.0  # rows that the average row shares its slot with
@@ -113,6 +114,26 @@ def _chains_near(
 
 
 @compiled
+def measure(
+    ra: Floats, dec: Floats, held_ra: Floats, held_dec: Floats, radius: float, rows: Ints, held: Ints, distances: Floats
+) -> int:
+    """Measure the pairs of `rows` and `held`. Move those within the radius to the front, and return their count."""
+    for at in range(len(rows)):
+        distances[at] = dec[np.uint64(rows[at])] + held_dec[np.uint64(held[at])]
+    for at in range(len(rows)):
+        distances[at] = mean_cosine(distances[at])
+    for at in range(len(rows)):
+        i, j = np.uint64(rows[at]), np.uint64(held[at])
+        distances[at] = haversine(ra[i] - held_ra[j], dec[i] - held_dec[j], distances[at])
+    kept = 0
+    for at in range(len(rows)):
+        distance, to = arcsec_of(distances[at]), np.uint64(kept)
+        rows[to], held[to], distances[to] = rows[at], held[at], min(distance, radius)
+        kept += distance <= radius + ROUNDING
+    return kept
+
+
+@compiled
 def _probe(
     ra: Floats,
     dec: Floats,
@@ -149,13 +170,7 @@ def _probe(
                 while boxed > found and rows[boxed - 1] == row:
                     boxed -= 1
                 break
-        for at in range(found, boxed):
-            i, j = np.uint64(rows[at]), np.uint64(held[at])
-            distances[at] = separation(ra[i], dec[i], held_ra[j], held_dec[j])
-        for at in range(found, boxed):
-            distance = distances[at]
-            rows[found], held[found], distances[found] = rows[at], held[at], min(distance, radius)
-            found += distance <= radius + ROUNDING
+        found += measure(ra, dec, held_ra, held_dec, radius, rows[found:boxed], held[found:], distances[found:])
     return first, found
 
 
@@ -227,8 +242,8 @@ class Grid:
 
     def expected_pairs(self, ra: Floats, dec: Floats) -> float:
         """Estimate how many pairs these rows have, from a sample of them."""
-        step = max(1, len(ra) // _SAMPLE)
-        reached, (rows, _, _) = self._batch(frozen(ra[::step]), frozen(dec[::step]), 0, _SAMPLED_PAIRS)
+        sample = (_SCATTERED * len(ra)).astype(np.int64) if len(ra) > _SAMPLE else slice(None)
+        reached, (rows, _, _) = self._batch(frozen(ra[sample]), frozen(dec[sample]), 0, _SAMPLED_PAIRS)
         return (len(rows) if reached else _SAMPLED_PAIRS * bool(len(ra))) / max(reached, 1) * len(ra)
 
     def compares_more_than(self, ra: Floats, dec: Floats, most: float) -> bool:

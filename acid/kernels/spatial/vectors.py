@@ -6,7 +6,7 @@ import numpy as np
 
 from acid.arrays import Floats, compiled, inlined
 from acid.sky.healpix import ARCSEC_PER_RADIAN
-from acid.sky.sphere import SINE_SERIES
+from acid.sky.sphere import sine
 
 CHORD_ERROR = 1e-14  # more than rounding can change the distance between two unit vectors
 _RADIAN = math.pi / 180
@@ -14,11 +14,7 @@ _RADIAN = math.pi / 180
 
 @inlined
 def _sine(degrees: float) -> float:
-    """Return the sine as `sphere.sine` does, but with no branch, so that a loop over it uses SIMD instructions."""
-    x, total = degrees * _RADIAN, 0.0
-    for term in SINE_SERIES:
-        total = total * (x * x) + term
-    return x * total
+    return sine(degrees * _RADIAN)
 
 
 @compiled
