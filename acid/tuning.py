@@ -58,6 +58,7 @@ class Tuning:
     sorted_groups: int = 100_000  # up to this many groups are put in key order, which then costs next to nothing
     bracket_rows: int = 500_000  # past this many, a sample that brackets the quantiles pays for its round of tasks
     bracket_samples: int = 500  # that the average group needs, or too many of its values would be in the bracket
+    bracket_share: float = 1.0  # of the values; brackets that together keep more cost more than moving the rows
     bracket_sigmas: float = 8  # to each side; by Hoeffding's bound a quantile is outside less than once in 1e13 times
     short_frame_rows: int = 8  # shorter window frames are quicker to sort one by one than to keep in a tree
     outline_segments: int = 1024  # of a range's values, for a running quantile: with fewer, more values must be sent

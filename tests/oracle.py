@@ -88,6 +88,7 @@ SHRUNK = Tuning(
     sorted_groups=3,
     bracket_rows=0,
     bracket_samples=10,
+    bracket_share=10,
     short_frame_rows=1,
     outline_segments=3,
     top_k_sample_ratio=2,

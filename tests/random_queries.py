@@ -361,8 +361,11 @@ class Generator:
             spelled.append(spell(f"{{0}}{way}{nulls}", key, theirs=theirs))
         return joined(", ", spelled)
 
-    def window(self, columns):
-        """Where ties would show, every column is a sort key, so that tied rows are alike."""
+    def window(self, columns, may_show_ties=True):
+        """Where ties would show, every column is a sort key, so that tied rows are alike.
+
+        Only one window of a query may show them, since SQL leaves open how two would pair their values.
+        """
         exact = [(name, kind) for name, kind in columns.items() if kind in EXACT]
         partition = joined(", ", [name for name, _ in self.rng.sample(exact, min(len(exact), self.pick([1, 2])))])
         some, every = self.order([self.pick(exact)]), self.order(self.rng.sample(exact, len(exact)))
@@ -383,6 +386,8 @@ class Generator:
                 (*self.aggregate(columns), *(by_value or (every, frame))),
             ]
         )
+        if order is every and not may_show_ties:
+            call, kind, frame = ranking, _RANKINGS[ranking], ""
         order = spell("ORDER BY {}", order) if order else ""
         partition = spell("PARTITION BY {}", partition) if self.chance(0.6) else ""
         return spell("{} OVER ({} {} {})", call, partition, order, frame), kind
@@ -429,7 +434,7 @@ class Generator:
         else:
             items = [(self.value(kind, columns, self.pick([0, 0, 2])), kind) for kind in self.kinds(columns, 2, 4)]
             if shape == "window" and set(columns.values()) & set(EXACT):
-                items += [self.window(columns) for _ in range(self.pick([1, 2]))]
+                items += [self.window(columns, not before) for before in range(self.pick([1, 2]))]
             else:
                 items += [(name, kind) for name, kind in columns.items() if kind not in EXACT]
                 items += [(self.value("rough", columns), "rough")] * (outermost and self.chance(0.5))

@@ -14,7 +14,7 @@ from acid.kernels.hash import table
 from acid.kernels.scan import dictionary
 from acid.kernels.shuffle import by_sky
 from acid.kernels.sort import order_by, top_k
-from acid.kernels.spatial import candidates, prefilter
+from acid.kernels.spatial import candidates, crowd, prefilter
 from acid.kernels.window import running, sliding, unpartitioned
 from tests import oracle, skies
 from tests.random_chains import Chains
@@ -75,6 +75,7 @@ FAST_PATHS = {
     "selective decoding": (selective, "_take"),
     "page skipping": (skipping, "choose_pages"),
     "dictionary predicates": (dictionary, "_answers"),
+    "the search in a crowd": (crowd, "nearest"),
     "the k-d tree": (candidates, "nearest_pairs"),
     "the bitmap prefilter": (prefilter, "_marked"),
     "the top-K threshold": (top_k, "within_threshold"),

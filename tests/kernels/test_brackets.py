@@ -12,7 +12,7 @@ from tests.oracle import assert_same_rows, rows_of
 from tests.skies import points, shrink, whole_sky, write_catalog
 
 ROWS = 60_000
-SMALL = Tuning(bracket_rows=0, bracket_samples=100)
+SMALL = Tuning(bracket_rows=0, bracket_samples=100, bracket_share=10)
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +41,9 @@ def finished(monkeypatch):
     """This list gets the number of values that each bracketed quantile kept."""
     kept, finish = [], brackets._finish
 
-    def counted(fraction, inside, *state):
+    def counted(call, inside, *state):
         kept.append(sum(map(len, inside.to_pylist())))
-        return finish(fraction, inside, *state)
+        return finish(call, inside, *state)
 
     monkeypatch.setattr(brackets, "_finish", counted)
     return kept
@@ -80,6 +80,13 @@ def test_many_groups_are_brought_together_instead(sky, finished, memory_bytes):
     with connect(sky, memory_bytes=memory_bytes) as db:
         check(db, sky[1], ["smooth"], "id % 500")
     assert not finished
+
+
+def test_so_are_the_values_for_a_great_many_quantiles(sky, finished):
+    shares = np.arange(1, 100) / 100
+    with connect(sky, tuning=Tuning(bracket_rows=0)) as db:
+        [found] = rows_of(db.sql(f"SELECT {', '.join(f'QUANTILE_CONT(dec, {share})' for share in shares)} FROM t"))
+    assert found == pytest.approx(np.quantile(sky[1]["dec"], shares)) and not finished
 
 
 def test_a_group_may_be_larger_than_a_task(sky):

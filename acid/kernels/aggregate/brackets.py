@@ -4,7 +4,7 @@ A random sample brackets each group's quantile between two values. The values ou
 quantile has a small state that merges like any other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from acid.arrays import Floats, Ints, Values, compiled, floats, frozen, ints
 from acid.errors import ExecutionError
 from acid.kernels.aggregate import selection
-from acid.kernels.aggregate.reducers import as_lists, interpolated
+from acid.kernels.aggregate.reducers import as_lists, quantile_of
 from acid.kernels.aggregate.states import Reducer, State, merge_totals, totals
 from acid.kernels.expr.evaluate import evaluate
 from acid.kernels.hash.groups import Groups, by_group
@@ -29,19 +29,19 @@ KEY_HASH = "$key"
 _BELOW, _AT_LOW, _INSIDE, _AT_HIGH, _ABOVE = range(5)  # ties at the ends are counted, since there may be any number
 
 
-def sample(table: pa.Table, keys: Sequence[Expr], calls: Mapping[str, AggregateCall], rate: float) -> pa.Table:
-    """Return the key's hash and each call's argument, for about a share `rate` of the rows, drawn independently."""
+def sample(table: pa.Table, keys: Sequence[Expr], arguments: Sequence[Expr], rate: float) -> pa.Table:
+    """Return the arguments and then the key's hash, for about a share `rate` of the rows, drawn independently."""
     random = np.random.default_rng()
     rows = take(table, np.sort(random.integers(max(table.num_rows, 1), size=random.poisson(rate * table.num_rows))))
     hashes = hash_rows([evaluate(key, rows) for key in keys], rows.num_rows)
-    return pa.table({KEY_HASH: hashes, **{name: floats(evaluate(call.args[0], rows)) for name, call in calls.items()}})
+    return pa.table({str(at): floats(evaluate(each, rows)) for at, each in enumerate(arguments)} | {KEY_HASH: hashes})
 
 
 @dataclass(frozen=True)
 class Brackets:
     """The brackets of one quantile, for the groups whose keys have these hashes."""
 
-    fraction: float
+    call: AggregateCall
     hashes: Ints
     low: Floats
     high: Floats
@@ -56,11 +56,11 @@ class Brackets:
         first, last = (np.rint(count * call.fraction + side).astype(np.int64) for side in (-spread - 1, spread))
         low = np.where(first < 0, -np.inf, selection.at_ranks(numbers.copy(), offsets, first)[0])
         high = np.where(last >= count, np.inf, selection.at_ranks(numbers, offsets, last)[0])
-        return cls(call.fraction, hashes[index.first], low, high, np.minimum(count, 2 * spread))
+        return cls(call, hashes[index.first], low, high, np.minimum(count, 2 * spread))
 
     def reducer(self, keys: Sequence[Values]) -> Reducer:
         """Return the reducer for groups with these keys. One that the sample missed keeps all of its values."""
-        return Reducer(partial(self._start, keys), _merge, partial(_finish, self.fraction))
+        return Reducer(partial(self._start, keys), _merge, partial(_finish, self.call))
 
     def _start(self, keys: Sequence[Values], groups: Groups, values: Values) -> State:
         low, high = np.full(groups.size, -np.inf), np.full(groups.size, np.inf)
@@ -93,17 +93,17 @@ def _merge(groups: Groups, inside: Values, low: Values, high: Values, *counts: V
     return [as_lists(pc.list_flatten(take(inside, order)), offsets), *ends, *merge_totals(groups, *counts)]
 
 
-def _finish(fraction: float, inside: Values, low: Values, high: Values, *counts: Values) -> Values:
+def _finish(call: AggregateCall, inside: Values, low: Values, high: Values, *counts: Values) -> Values:
     below, at_low, within, _, above = tallies = list(map(ints, counts))
     count = np.sum(tallies, axis=0)
-    place = np.maximum(count - 1, 0) * fraction
-    if ((count > 0) & ((place < below) | (place > count - above - 1))).any():
-        raise ExecutionError("A quantile lay outside the range that a random sample gave it.", "Run the query again.")
-    first, second = (rank.astype(np.int64) - below - at_low for rank in (np.floor(place), np.ceil(place)))
-    numbers, offsets = floats(pc.list_flatten(inside)).copy(), np.append(0, np.cumsum(within))
-    at_first, after = selection.at_ranks(numbers, offsets, first)
-    lower, upper = (
-        np.select([rank < 0, rank >= within, rank > np.maximum(first, 0)], [floats(low), floats(high), after], at_first)
-        for rank in (first, second)
-    )
-    return pa.array(interpolated(lower, upper, place % 1), mask=count == 0)
+    numbers, offsets = floats(pc.list_flatten(inside)), np.append(0, np.cumsum(within))
+
+    def ranked(place: Floats) -> Values:
+        if ((count > 0) & ((place < below) | (place >= count - above))).any():
+            problem = "A quantile lay outside the range that a random sample gave it."
+            raise ExecutionError(problem, "Run the query again.")
+        rank = place.astype(np.int64) - below - at_low
+        found = selection.at_ranks(numbers.copy(), offsets, rank)[0]
+        return pa.array(np.select([rank < 0, rank >= within], [floats(low), floats(high)], found))
+
+    return quantile_of(call, count, ranked)

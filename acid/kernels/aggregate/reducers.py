@@ -148,7 +148,7 @@ def _quantile(call: AggregateCall, groups: Groups, values: Values) -> Values:
         count = np.diff(offsets)
         ranks, share = np.divmod((count - 1) * float(call.fraction), 1)
         low, after = selection.at_ranks(numbers, offsets, ranks.astype(np.int64))
-        return pa.array(interpolated(low, np.where(share > 0, after, low), share), mask=count == 0)
+        return pa.array(_interpolated(low, np.where(share > 0, after, low), share), mask=count == 0)
     groups, values = without_unknown(groups, values)
     order, offsets = arrange(groups, [sort_codes(values)])
     start, count = offsets[:-1], np.diff(offsets)
@@ -166,12 +166,12 @@ def quantile_of(call: AggregateCall, count: Ints, ranked: Callable[[Floats], Val
         return ranked(np.maximum(np.ceil(count * call.fraction) - 1, 0))
     place = np.maximum(count - 1, 0) * call.fraction
     return pa.array(
-        interpolated(floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1), mask=count == 0
+        _interpolated(floats(ranked(np.floor(place))), floats(ranked(np.ceil(place))), place % 1), mask=count == 0
     )
 
 
 @np.errstate(invalid="ignore")
-def interpolated(low: Floats, high: Floats, share: Floats) -> Floats:
+def _interpolated(low: Floats, high: Floats, share: Floats) -> Floats:
     return np.where(low == high, low, low * (1 - share) + high * share)
 
 

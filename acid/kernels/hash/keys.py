@@ -200,7 +200,7 @@ def _hash_column(values: Values) -> Ints:
 
 
 def hash_rows(columns: Sequence[Values], rows: int) -> Ints:
-    """Hash each row's keys alike in every process. A collision only makes more rows move."""
+    """Hash each row's keys alike in every process. Keys that collide are still told apart later."""
     if not columns or not rows:
         return frozen(np.zeros(rows, np.int64))
     hashes = _hash_column(columns[0])

@@ -21,7 +21,7 @@ from acid.physical.partitioning import exchanges
 from acid.physical.stage import Stage
 from acid.physical.statistics import estimates
 from acid.plan import nodes
-from acid.plan.expr import AggregateCall, Column
+from acid.plan.expr import AggregateCall, Column, Expr
 from acid.plan.expr.aggregates import AGGREGATES
 from acid.plan.properties import ByKey, Partitioning, Single
 from acid.tuning import tuning
@@ -41,6 +41,11 @@ class Aggregate(Operator[nodes.Aggregate]):
     def _unmerged(self) -> dict[str, AggregateCall]:
         """The calls whose partial results do not merge."""
         return {name: call for name, call in self.node.calls.items() if not AGGREGATES[call.name].mergeable}
+
+    @property
+    def _sampled(self) -> list[Expr]:
+        """The arguments of the quantiles, once each."""
+        return list(dict.fromkeys(call.args[0] for call in self._unmerged.values()))
 
     def requirements(self) -> Sequence[Partitioning]:
         """Partial results can meet in place of the rows, for the aggregates that merge."""
@@ -85,7 +90,7 @@ class Aggregate(Operator[nodes.Aggregate]):
         stage = rows.stage(Request(extra_bytes=bool(keys) * estimates.GROUPING_BYTES))
         if stage.partitions == 1:
             return _at_once(stage, spec)
-        sampled = stage.then("sample", brackets.sample, keys, calls, size / rows.rows)
+        sampled = stage.then("sample", brackets.sample, keys, self._sampled, size / rows.rows)
         stage, found = runner.materialize(stage, sampled, keep=not again, enough=are_too_many if again else None)
         if merged := self._bracketed(stage, spec, tables.concat(found), rows.rows / size, most):
             return merged
@@ -100,8 +105,13 @@ class Aggregate(Operator[nodes.Aggregate]):
         index = KeyIndex(hashes := ints(sample[brackets.KEY_HASH]))
         if index.groups.size > most:
             return None
-        near = {name: Brackets.of(call, index, hashes, floats(sample[name])) for name, call in self._unmerged.items()}
-        kept = np.sum([each.inside for each in near.values()], axis=0) * weight * _KEPT_BYTES
+        near, inside, arguments = {}, np.zeros(index.groups.size), self._sampled
+        for name, call in self._unmerged.items():
+            near[name] = Brackets.of(call, index, hashes, floats(sample[arguments.index(call.args[0])]))
+            inside += near[name].inside
+            if inside.sum() > tuning().bracket_share * len(arguments) * len(sample):
+                return None
+        kept = inside * weight * _KEPT_BYTES
         if kept.max(initial=0) > self.resources.task_bytes:
             return None
         return self._in_steps(rows, replace(spec, brackets=near), self.resources.buckets(_PARTIAL_RESULTS * kept.sum()))
