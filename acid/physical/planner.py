@@ -94,6 +94,7 @@ class Planner:
         self.resources, self.runner = resources, runner
         self.began_ns = runner.began_ns if runner else time.time_ns()
         self.scans: list[TileReads] = []
+        self.operators: dict[Node, AnyOperator] = {}
         self.is_estimate = False
         self.readers = Readers(uuid.uuid4().hex)
 
@@ -103,7 +104,8 @@ class Planner:
     def build(self, node: Node) -> AnyOperator:
         operator = operator_type(node)(node, list(map(self.build, node.inputs)), self)
         operator.inputs = list(map(self.partitioned, operator.inputs, operator.requirements()))
-        return fetched_late(operator)
+        self.operators[node] = fetched_late(operator)
+        return self.operators[node]
 
     def partitioned(self, rows: AnyOperator, required: Partitioning) -> AnyOperator:
         if required is None or rows.node.properties.satisfies(required):

@@ -55,7 +55,7 @@ class Execution:
         self._cluster: Cluster | None = None
         self._kept: list[Future] = []
         self._planners: list[Planner] = []
-        self._is_gil_bound = False
+        self.may_start_processes = True  # where they would be quicker than threads
         self.began_ns = _now()
         self.exits = ExitStack()
         self._early_check = EarlyCheck(self.check_unchanged)
@@ -101,9 +101,9 @@ class Execution:
         if isinstance(plan, Limit) and plan.count == 0:
             return
         eager = paced or isinstance(plan, Limit)
+        self.may_start_processes = not eager
         with self.planning(replace(sized_for(plan, self.resources), starts_small=paced)) as planner:
-            last = planner.streamed(root := planner.build(plan))
-            self._is_gil_bound = not eager and gil.processes_win(root, planner.scans, last)
+            last = planner.streamed(planner.build(plan))
         with closing(self._tables(last, eager=eager)) as partitions:
             yield from _limited(partitions, plan) if isinstance(plan, Limit) else partitions
 
@@ -127,7 +127,7 @@ class Execution:
         """
         if self._cluster is None:
             cluster = self._start_cluster()
-            self.exits.enter_context(cluster.serving(runs_user_code(self.plan), self._is_gil_bound))
+            self.exits.enter_context(cluster.serving(runs_user_code(self.plan), self._is_gil_bound()))
             self.exits.callback(self._release)
             self._cluster = cluster
         for planner in self._planners:
@@ -138,6 +138,13 @@ class Execution:
             stage, self.resources.tuning, fuse=True, shared_memory=self._cluster.shared_memory, kept=kept_stage
         )
         yield from stream(self._cluster, graph, self._annotations, futures, eager=eager, progress=self.context.progress)
+
+    def _is_gil_bound(self) -> bool:
+        """Judge by the scans that are planned so far, since the first stage to run settles the workers."""
+        if not (self.may_start_processes and self._planners and (root := self._planners[-1].operators.get(self.plan))):
+            return False
+        with tuned(self.resources.tuning):
+            return gil.processes_win(root, self._planners[-1].scans)
 
     def materialize(
         self, rows: Stage, summaries: Stage, *, keep: bool = True, enough: Callable[[list[Any]], bool] | None = None

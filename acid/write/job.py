@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 import acid
+from acid.io.filesystems import locations
 from acid.physical.planner import Planner, sized_for
 from acid.physical.stage import Stage
 from acid.runtime.execution import Execution
@@ -29,6 +30,8 @@ class WriteJob:
 
     def __init__(self, execution: Execution, journal: Journal, settings: Any) -> None:
         self._execution, self._journal = execution, journal
+        # Other processes may not see a store, such as memory://.
+        execution.may_start_processes = locations.is_local(locations.locate(journal.parts))
         room = execution.resources
         resources = sized_for(execution.plan, room)
         job: list[Any] = [fingerprint(execution.plan, settings, acid.__version__), room.partition_bytes]

@@ -1,4 +1,4 @@
-"""Time a query that is mostly opening files, on the workers that acid chooses and on threads.
+"""Time queries that are mostly opening files, on the workers that acid chooses and on threads.
 
     python tiny_files.py SCRATCH [--files 100000] [--workers 2]
 
@@ -8,6 +8,7 @@ Each time is that of the first query of a connection, so it includes starting an
 import argparse
 import math
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,12 +41,20 @@ def main():
     args = parser.parse_args()
     if not (path := args.scratch.resolve() / f"tiny_{args.files}").exists():
         write(path, args.files)
-    for name, tuning in (("chosen", Tuning()), ("threads", Tuning(process_start_seconds=math.inf))):
+    jobs = {
+        "max": lambda rows: rows.max("id"),
+        "median": lambda rows: rows.median("id"),
+        "join": lambda rows: rows.join(rows.where("id = 1").select("id + 100 AS id"), on="id").count(),
+        "save": lambda rows: rows.where("id = 1").save(args.scratch / "saved", overwrite=True),
+    }
+    tunings = {"chosen": Tuning(), "threads": Tuning(process_start_seconds=math.inf)}
+    for (job, run), (name, tuning) in product(jobs.items(), tunings.items()):
         with acid.Connection([], workers=args.workers, progress=False) as db:
             engine = db.session.engine
             engine.resources = replace(engine.resources, tuning=tuning)
-            seconds = timed(lambda: db.open(path).max("id"))
-            print(f"{name:8}{seconds:6.1f} s, on {'threads' if engine._embedded.shared_memory else 'processes'}")
+            seconds = timed(lambda run=run: run(db.open(path)))
+            workers = "threads" if engine._embedded.shared_memory else "processes"
+            print(f"{job:8}{name:8}{seconds:6.1f} s, on {workers}", flush=True)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,10 @@ def test_a_query_that_is_mostly_opening_files_gets_processes(db, tmp_path):
     skies.shrink(db, 1 << 12, tuning=Tuning(process_start_seconds=0))
     assert on_processes(lambda: stars.max("id"), 599)
     assert not on_processes(lambda: stars.head(3).num_rows, 3)
-    assert not on_processes(lambda: stars.join(stars, on="id").count(), 600)
+    assert not on_processes(lambda: stars.limit(3).max("id") >= 2, True)
+    assert on_processes(lambda: stars.join(stars, on="id").count(), 600)
+    assert on_processes(lambda: stars.median("id"), 299.5)
+    assert on_processes(lambda: stars.save(tmp_path / "saved").count(), 600)
     # Other processes would not see these files.
     folder = f"memory://{tmp_path.name}"
     assert not on_processes(lambda: stars.save(f"{folder}/saved").count(), 600)

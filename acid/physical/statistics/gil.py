@@ -12,10 +12,11 @@ from acid.catalog.memory import TableSource
 from acid.catalog.sources import TiledSource
 from acid.io.filesystems import locations
 from acid.physical.operators.base import AnyOperator
+from acid.physical.operators.exchange import Exchange
+from acid.physical.operators.join import Join
 from acid.physical.partitioning.tile_reads import TileReads
-from acid.physical.stage import Gather, Stage
 from acid.physical.statistics.transfer import share_of_pages
-from acid.plan.nodes import Scan, descendants
+from acid.plan.nodes import Limit, Scan, descendants
 from acid.tuning import tuning
 
 # Seconds with the GIL: for a small file, for any other, and besides for choosing the pages of each of its columns.
@@ -23,18 +24,20 @@ _SMALL_FILE, _FILE, _COLUMN = 1e-4, 4e-4, 1.2e-4
 # Seconds without it, for each byte of rows: in pages that give only a few of them, and with a match and a save on top.
 _PICKED_BYTE, _WHOLE_BYTE = 1e-9, 3e-9
 _RESULT_BYTE = 1e-9  # to send from a process to the client
+_MOVED_BYTE = 1e-8  # to pass to another process, and be grouped, sorted or joined there
 _PROCESS_SLOWDOWN = 1.25  # since its allocators give memory back at once
 
 
-def processes_win(root: AnyOperator, scans: Sequence[TileReads], last: Stage) -> bool:
+def processes_win(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
     """Return whether they would save more time than they take to start. In doubt, the estimate favours threads."""
-    moves_rows = any(isinstance(arg, Gather) and arg.part for stage in last.upstream() for arg in stage.args)
-    if moves_rows or not _any_process_can_read(root, scans):
+    held, start = sum(map(_gil_seconds, scans)), tuning().process_start_seconds
+    may_stop_early = any(isinstance(node, Limit) for node in descendants(root.node))
+    if held <= start or may_stop_early or not _any_process_can_read(root, scans):
         return False
-    held, fixed = sum(map(_gil_seconds, scans)), tuning().process_start_seconds + _RESULT_BYTE * root.size
-    if held <= fixed:
-        return False
-    return held > fixed + _PROCESS_SLOWDOWN * (held + sum(map(_other_seconds, scans))) / root.resources.threads
+    movers = (each for each in root.descendants() if isinstance(each, Exchange | Join))
+    moved = _MOVED_BYTE * sum(rows.size for mover in movers for rows in mover.inputs)
+    spread = _PROCESS_SLOWDOWN * (held + sum(map(_other_seconds, scans)) + moved) / root.resources.threads
+    return held > start + _RESULT_BYTE * root.size + spread
 
 
 def _any_process_can_read(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
