@@ -16,6 +16,7 @@ from acid.tables import only, take
 from acid.tuning import tuning
 
 _SAMPLED_KEYS = 256  # of each partition
+_SEARCHED_AT_ONCE = 1024
 
 
 def sort(table: pa.Table, keys: Sequence[SortKey], limit: int | None, columns: Iterable[str] | None = None) -> pa.Table:
@@ -59,7 +60,8 @@ def address(table: pa.Table, splitters: Sequence[pa.Table], keys: Sequence[SortK
         return pa.concat_arrays([whole(cuts[place]), whole(decoded(evaluate(keys[place].expr, rows)))])
 
     edges, codes = np.split(sort_codes(after_cuts(0, table), keys[0].descending), [cuts.num_rows])
-    parts, tied = _among(frozen(edges), frozen(codes))
+    parts, tied = np.zeros(len(codes), np.int64), np.empty(len(codes), np.int64)
+    tied = tied[: _among(frozen(edges), frozen(codes), parts, tied)]
     # Only the rows that equal a cut in the first key need the other keys.
     if len(tied):
         rows = take(only(table, columns_of(*(key.expr for key in keys))), tied)
@@ -70,17 +72,22 @@ def address(table: pa.Table, splitters: Sequence[pa.Table], keys: Sequence[SortK
 
 
 @compiled
-def _among(edges: Ints, codes: Ints) -> tuple[Ints, Ints]:
-    """Return how many edges are below each code, and the rows that equal one. Unlike NumPy's, it does not branch."""
-    below, tied, count = np.zeros(len(codes), np.int64), np.empty(len(codes), np.int64), 0
-    for row in range(len(codes) if len(edges) else 0):
-        code, low, size = codes[row], 0, len(edges)
-        while size > 1:
-            half = size >> 1
-            low, size = low + half * (edges[np.uint64(low + half - 1)] < code), size - half
-        below[row], tied[np.uint64(count)] = low + (edges[np.uint64(low)] < code), row
-        count += edges[np.uint64(low)] == code
-    return below, tied[:count]
+def _among(edges: Ints, codes: Ints, below: Ints, tied: Ints) -> int:
+    """Count the edges below each code. List the rows that equal one, and return how many they are.
+
+    A block of rows takes each step of the binary search together, so that no row waits on its own last step.
+    """
+    count = 0
+    for start in range(0, len(codes) if len(edges) else 0, _SEARCHED_AT_ONCE):
+        own, found, size = codes[start:][:_SEARCHED_AT_ONCE], below[start:][:_SEARCHED_AT_ONCE], len(edges)
+        while size:
+            half, size = (size + 1) >> 1, size >> 1
+            for at in range(len(own)):
+                found[at] += half * (edges[np.uint64(found[at] + half - 1)] < own[at])
+        for at in range(len(own)):
+            if edges[np.uint64(min(found[at], len(edges) - 1))] == own[at]:
+                tied[count], count = start + at, count + 1
+    return count
 
 
 def contenders(table: pa.Table, key: SortKey, limit: int) -> pa.Table:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from acid.arrays import Ints, Values, whole
+from acid.arrays import Ints, Values, compiled, frozen, whole
 from acid.kernels.aggregate.reducers import reduce, reducer, spans
 from acid.kernels.aggregate.states import State
 from acid.kernels.hash.groups import Groups
@@ -71,7 +71,19 @@ class SortedRows(ABC):
 
 def run_ends(offsets: Ints, *, past: bool = False) -> Ints:
     """Return, for each row, the first row of the run that holds it, or the row `past` the last."""
-    return np.repeat(offsets[1:] if past else offsets[:-1], np.diff(offsets))
+    ends = np.zeros(offsets[-1] + 1, np.int64)
+    _mark_ends(frozen(offsets), past, ends)
+    return ends[:-1]
+
+
+@compiled
+def _mark_ends(offsets: Ints, past: bool, ends: Ints) -> None:
+    """Unlike np.repeat, this does not branch on the length of each run."""
+    for run in range(len(offsets) - 1):
+        ends[np.uint64(offsets[run])] = offsets[run + past]
+    latest = 0
+    for row in range(len(ends)):
+        ends[row] = latest = max(latest, ends[row])
 
 
 def frame_of(call: WindowCall) -> Frame:

@@ -95,15 +95,15 @@ class _BetweenSummaries(SortedRows):
         # A table's first row starts no run if it ties with the last row of the table before.
         keys = index_rows([summaries[f"key {place}"] for place in range(len(_order(calls)))], len(tables))[0].codes
         runs[1:] -= (tables[1:] != tables[:-1]) & (keys[1:] == keys[:-1])
-        own_runs = np.zeros(table.num_rows, np.int64)
-        own_runs[_runs(table, calls)[:-1]] = 1
-        own_runs[0] = runs[self._own.start]
-        self._runs = ints(self.spliced(pa.array(runs), pa.array(own_runs)))
+        first, past = self._own.start, self._own.start + table.num_rows  # of the entries that are this table's rows
+        self._runs = np.zeros(past + len(runs) - self._own.stop, np.int64)
+        self._runs[first:][_runs(table, calls)[:-1]] = 1
+        self._runs[: first + 1], self._runs[past:] = runs[: first + 1], runs[self._own.stop :]
         before = np.append(0, np.cumsum(ints(summaries["rows"])))
-        own = np.arange(before[self._own.start], before[self._own.stop])
-        self._before = np.concatenate([before[: self._own.start], own, before[self._own.stop :]])
-        self.row = self._own.start + np.arange(table.num_rows)
-        self.start, self.stop = np.zeros_like(self.row), np.full_like(self.row, len(self._runs))
+        self._before = np.arange(before[first] - first, before[first] - first + len(self._runs) + 1)
+        self._before[:first], self._before[past:] = before[:first], before[self._own.stop :]
+        self.row = np.arange(first, past)
+        self.start, self.stop = np.zeros(len(self.row), np.int64), np.full_like(self.row, len(self._runs))
 
     def spliced(self, of_segments: Values, of_rows: Values) -> pa.Array:
         parts = of_segments[: self._own.start], of_rows, of_segments[self._own.stop :]
