@@ -15,22 +15,20 @@ from numpy.typing import NDArray
 
 from acid.arrays import Floats, Ints, Mask, compiled, inlined
 from acid.kernels.spatial.grid import measure, valid_rows
-from acid.kernels.spatial.simd import LANES, two_nearest
+from acid.kernels.spatial.simd import LANES, NUMBERS, compared, no_leaders, two_least
 from acid.kernels.spatial.vectors import CHORD_ERROR, axes, chord_of
 from acid.sky.healpix import has_position
 
 Singles = NDArray[np.float32]
 Numbers = NDArray[np.int32]
 
-_MOST_CANDIDATES = 1024  # for one row; a denser spot is left to the general search
-_MOST_TIES = 4  # for one row; more are left to it too
+_MOST_TIES = 4  # for one row; more are left to the general search, as is a block of over NUMBERS rows
 _WIDEST_BLOCK = 8  # cells to each side
 _LEAST_BITS = 5  # of a side of the table, so that the widest block does not wrap onto itself
 _SMALLEST_CELL = 1e-9  # radians
 _BATCH = 1 << 14  # left rows, whose vectors and pairs stay in the processor's cache
 _OFFSET_ERROR = 2.0**-22  # more than float32 changes a chord, as a share of its distance from the middle
-_LENGTH_ERROR = 2.0**-19  # and as a share of its own length, with the bits that hold the lane
-_INFINITY = int(np.float32(np.inf).view(np.int32))
+_LENGTH_ERROR = (NUMBERS + 16) * 2.0**-23  # and as a share of its own length, of which a key leaves out some bits
 
 
 class _Cells(NamedTuple):
@@ -106,6 +104,11 @@ def _run(starts: Numbers, bits: int, column: int, line: int, side: int) -> tuple
     return int(starts[np.uint64(slot)]), int(starts[np.uint64(slot + 2 * side + 1)])
 
 
+@inlined
+def _squared(key: int) -> float:
+    return float(np.int32(key & -NUMBERS).view(np.float32))
+
+
 @compiled
 def _search(
     ra: Floats,
@@ -122,6 +125,7 @@ def _search(
 ) -> int:
     """Pair the rows from `first` on with the right rows that may be their nearest. Return the count of pairs."""
     held_x, held_y, held_z, held_rows, starts, middle, width, bits = cells
+    firsts = np.zeros(NUMBERS // LANES + 2 * _WIDEST_BLOCK + 1, np.int64)  # of each batch of lanes that is compared
     per_cell, reach, found = 1 / width, chord_of(radius), 0
     for at in range(len(xs)):
         row = np.uint64(first + at)
@@ -131,30 +135,33 @@ def _search(
         column, line = math.floor(east), math.floor(north)
         inset = 0.5 - max(abs(east - column - 0.5), abs(north - line - 0.5))
         x, y, z = np.float32(xs[at] - middle[0]), np.float32(ys[at] - middle[1]), np.float32(zs[at] - middle[2])
-        side, room = 1, _MOST_CANDIDATES
+        side = 1
         while True:
-            best, second, window = _INFINITY, _INFINITY, 0
+            leaders, seen = no_leaders(), 0
             for step in range(-side, side + 1):
                 start, stop = _run(starts, bits, column, line + step, side)
                 while True:  # a row past `stop` does no harm: it is a real one, and at worst it ties with itself
-                    least, next_least = two_nearest(held_x, held_y, held_z, start, x, y, z)
-                    window = start if least < best else window
-                    best, second = min(least, best), min(second, next_least, max(least, best))
-                    start, room = start + LANES, room - LANES
-                    if (start >= stop) | (room < 0):
+                    leaders = compared(leaders, (x, y, z), (held_x, held_y, held_z), start, seen)
+                    firsts[np.uint64(seen // LANES)], start, seen = start, start + LANES, seen + LANES
+                    if (start >= stop) | (seen > NUMBERS):
                         break
+            best, second = two_least(leaders)
+            nearest, next_nearest = _squared(best), _squared(second)
             covered = (side + inset) * width
             doubt = _OFFSET_ERROR * (abs(x) + abs(y) + abs(z)) + _LENGTH_ERROR * covered + 2 * CHORD_ERROR
-            farthest = min(math.sqrt(np.int32(best).view(np.float32)), reach) + doubt  # that the nearest may seem
-            if (farthest < covered) | (room < 0) | (side == _WIDEST_BLOCK):
+            farthest = min(math.sqrt(nearest), reach) + doubt  # that the nearest may seem
+            if (farthest < covered) | (seen > NUMBERS) | (side == _WIDEST_BLOCK):
                 break
             side *= 2
         limit = farthest * farthest
-        if (room < 0) | (farthest >= covered):
+        if (seen > NUMBERS) | (farthest >= covered):
             undecided[row] = True
-        elif np.int32(second).view(np.float32) > limit:
-            rows[np.uint64(found)], partners[np.uint64(found)] = row, window + (best & LANES - 1)
-            found += np.int32(best).view(np.float32) <= limit
+        elif next_nearest > limit:
+            rows[np.uint64(found)], partners[np.uint64(found)] = (
+                row,
+                firsts[np.uint64((best & NUMBERS - 1) // LANES)] + (best & LANES - 1),
+            )
+            found += nearest <= limit
         else:
             ties = 0
             for step in range(-side, side + 1):
