@@ -23,8 +23,8 @@ Singles = NDArray[np.float32]
 Numbers = NDArray[np.int32]
 
 _MOST_TIES = 4  # for one row; more are left to the general search, as is a block of over NUMBERS rows
-_WIDEST_BLOCK = 8  # cells to each side
-_LEAST_BITS = 5  # of a side of the table, so that the widest block does not wrap onto itself
+_WIDEST_BLOCK = 16  # cells to each side
+_LEAST_BITS = 6  # of a side of the table, so that the widest block does not wrap onto itself
 _SMALLEST_CELL = 1e-9  # radians
 _BATCH = 1 << 14  # left rows, whose vectors and pairs stay in the processor's cache
 _OFFSET_ERROR = 2.0**-22  # more than float32 changes a chord, as a share of its distance from the middle

@@ -17,12 +17,12 @@ _FARTHEST = 0x7F800000  # the bits of infinity
 _FLOATS, _KEYS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
-class _Leaders(types.Type):  # type: ignore[misc]
+class _Leaders(types.Type):
     """The least and the second least key that each lane has seen."""
 
 
 @register_model(_Leaders)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, ir.ArrayType(_KEYS, 2))
 
