@@ -8,17 +8,14 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from acid.arrays import Ints, distinct, ints
+from acid.arrays import Ints, distinct, floats, ints
 from acid.catalog.sources import Tiles
 from acid.columns import OWN, ROW_ID, SKY_ORDER, Position
 from acid.io.filesystems import storage
 from acid.io.parquet.pin import Pin
-from acid.kernels.aggregate.states import sizes
 from acid.kernels.expr.evaluate import evaluate, keep
-from acid.kernels.hash.groups import Groups
-from acid.kernels.hash.keys import index_rows
-from acid.kernels.hash.table import KeyIndex
 from acid.kernels.scan.read import ROW_ID_FIELD, TILE_ID_BITS, Leaf, Reading, read, with_derived
+from acid.kernels.sort.ordering import changes
 from acid.plan.expr import Expr, columns_of, functions, literal
 from acid.sky import healpix, ranges
 from acid.sky.ranges import Ranges
@@ -72,10 +69,10 @@ def with_margin(
     file = ints(rows[ROW_ID]) >> TILE_ID_BITS
     wanted = ~ranges.contains(already, index := _index(rows, spec))
     # Several margin files can repeat a position. Each has all of its rows, so keep those of the first file only.
-    shared, places, first = _shared_cells(rows, index, np.flatnonzero(wanted), spec)
-    wanted[shared] = file[shared] == file[shared[first]][places.codes]
+    shared, starts = _by_position(rows, index, np.flatnonzero(wanted), spec)
+    wanted[shared] = file[shared] == np.repeat(file[shared[starts[:-1]]], np.diff(starts))
     rows = keep(take(rows, np.flatnonzero(wanted)), spec.terms)
-    if around and wanted[shared].sum() > places.size:
+    if around and wanted[shared].sum() > len(starts) - 1:
         rows = _in_stored_order(rows, spec, stored, around)
     return concat([table, only(with_derived(rows, derived, catalog.fields_for(())), catalog.columns)])
 
@@ -84,12 +81,14 @@ def _index(rows: pa.Table, spec: MarginReading) -> Ints:
     return ints(evaluate(spec.index, rows).fill_null(-1))
 
 
-def _shared_cells(rows: pa.Table, index: Ints, among: Ints, spec: MarginReading) -> tuple[Ints, Groups, Ints]:
-    """Return the few rows that share their order-29 pixel, their groups by position, and the first of each group."""
-    cells = KeyIndex(index[among]).groups
-    shared = among[sizes(cells)[cells.codes] > 1]
-    columns = [pa.array(index[shared]), *(take(rows[name], shared) for name in spec.position)]
-    return shared, *index_rows(columns, len(shared))
+def _by_position(rows: pa.Table, index: Ints, among: Ints, spec: MarginReading) -> tuple[Ints, Ints]:
+    """Return the few rows that share their order-29 pixel, position by position, and where each position starts."""
+    among = among[np.argsort(index[among], kind="stable")]
+    repeats = np.flatnonzero(np.diff(index[among]) == 0)
+    shared = among[distinct(np.append(repeats, repeats + 1))]
+    keys = [*((floats(take(rows[name], shared)) + 0.0).view(np.int64) for name in spec.position), index[shared]]
+    order = np.lexsort(keys)
+    return shared[order], changes(keys, order, np.array([0, len(shared)]))
 
 
 def _in_stored_order(rows: pa.Table, spec: MarginReading, stored: Reading, around: Surroundings) -> pa.Table:
@@ -98,8 +97,9 @@ def _in_stored_order(rows: pa.Table, spec: MarginReading, stored: Reading, aroun
     Such rows are told apart by their order in the catalog, which a margin cache need not keep.
     """
     assert ROW_ID in stored.columns
-    shared, places, _ = _shared_cells(rows, index := _index(rows, spec), np.arange(rows.num_rows), spec)
-    cells = distinct(index[shared][(sizes(places)[places.codes] > 1) & ranges.contains(around.sky, index[shared])])
+    shared, starts = _by_position(rows, index := _index(rows, spec), np.arange(rows.num_rows), spec)
+    repeated = index[shared[starts[:-1][np.diff(starts) > 1]]]
+    cells = distinct(repeated[ranges.contains(around.sky, repeated)])
     if not len(cells):
         return rows
     sky = healpix.widen(ranges.union(ranges.of_pixels(ranges.MAX_ORDER, cells)), healpix.INDEX_TOLERANCE)
