@@ -96,6 +96,11 @@ def test_a_group_may_be_larger_than_a_task(sky):
             shrink(db, 2**19, task_bytes=ROWS).open("t").median("dec")
 
 
+def test_such_a_group_keeps_its_brackets_however_much_they_hold(sky):
+    with connect(sky, task_bytes=4 * ROWS, tuning=Tuning(bracket_share=0, bracket_samples=100)) as db:
+        assert db.open("t").median("dec") == pytest.approx(np.median(sky[1]["dec"]), rel=1e-14)
+
+
 def test_a_bracket_that_misses_gives_an_error(sky, monkeypatch):
     sample = brackets.sample
     monkeypatch.setattr(brackets, "sample", lambda rows, *args: sample(rows.filter(pa.compute.field("dec") > 0), *args))

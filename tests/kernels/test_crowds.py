@@ -49,8 +49,15 @@ def test_rivals_that_float32_cannot_tell_apart_are_all_measured(seed, monkeypatc
     turn, arcsec = rng.uniform(0, 360, len(ra)), 1 + rng.normal(0, 1e-5, len(ra))
     right = np.array([angle.deg for angle in offset_by(ra, dec, turn * u.deg, arcsec * u.arcsec)])
     for radius in (1, 5):
-        undecided = check_nearest(np.array(left), right, skies.distances(*left, *right), radius, 2)
-        assert 0 < len(undecided) < 150
+        assert not len(check_nearest(np.array(left), right, skies.distances(*left, *right), radius, 2))
+
+
+def test_a_few_rows_at_one_position_are_all_given_and_more_are_undecided():
+    left = np.array([np.arange(1, 8) / 60, np.zeros(7)])
+    right = np.repeat(left + 1e-4, np.arange(1, 8), axis=1)
+    (i, j, _), undecided = crowd.nearest(tuple(map(frozen, left)), tuple(map(frozen, right)), 2, 1)
+    assert i.tolist() == [0, 1, 1, 2, 2, 2, 3, 3, 3, 3] and sorted(j) == list(range(10))
+    assert undecided.tolist() == [4, 5, 6]
 
 
 def test_a_block_may_lie_across_the_end_of_the_table():

@@ -98,6 +98,18 @@ def test_workers_follow_the_path_the_directory_and_reloaded_modules(sky, tmp_pat
         assert through(db.open("ir"), importlib.reload(mine).f).max("out") == 8
 
 
+def test_processes_save_files_with_the_current_umask(sky, tmp_path):
+    with acid.Connection(sky[0], workers=1, threads=1) as db:
+        before = os.umask(0o022)
+        try:
+            db.open("ir").max("id")
+            os.umask(0o077)
+            db.open("ir").save(tmp_path / "private")
+        finally:
+            os.umask(before)
+    assert {file.stat().st_mode & 0o777 for file in (tmp_path / "private").rglob("*.parquet")} == {0o600}
+
+
 def test_thread_and_allocator_settings_reach_the_workers_only(sky):
     def budget(ids):
         import polars
@@ -139,6 +151,7 @@ def test_a_query_that_is_mostly_opening_files_gets_processes(db, tmp_path):
     # Other processes would not see these files.
     folder = f"memory://{tmp_path.name}"
     assert not on_processes(lambda: stars.save(f"{folder}/saved").count(), 600)
+    assert not on_processes(lambda: stars.where("id < 300").join(db.open(f"{folder}/saved"), on="id").count(), 300)
     for name in "ab":
         stars.limit(5).export(f"{folder}/{name}.parquet")
     both = acid.concat([stars, db.open([f"{folder}/{name}.parquet" for name in "ab"], alias="few")])

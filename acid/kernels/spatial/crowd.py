@@ -18,6 +18,7 @@ from acid.kernels.spatial.grid import measure, valid_rows
 from acid.kernels.spatial.simd import LANES, NUMBERS, compared, no_leaders, two_least
 from acid.kernels.spatial.vectors import CHORD_ERROR, axes, chord_of
 from acid.sky.healpix import has_position
+from acid.sky.sphere import ROUNDING, separation
 
 Singles = NDArray[np.float32]
 Numbers = NDArray[np.int32]
@@ -62,7 +63,7 @@ def nearest(
     undecided, found = np.zeros(len(left[0]), bool), 0
     for first in range(0, len(left[0]), _BATCH):
         own = axes(*(side[first : first + _BATCH] for side in left))
-        listed = _search(*left, first, own[a], own[b], own[c], cells, radius, i[found:], j[found:], undecided)
+        listed = _search(*left, *right, first, own[a], own[b], own[c], cells, radius, i[found:], j[found:], undecided)
         found += measure(*left, *right, radius, i[found:][:listed], j[found:], distances[found:])
     return (i[:found], j[:found], distances[:found]), np.flatnonzero(undecided)
 
@@ -76,7 +77,7 @@ def _sorted_into_cells(
     for at in range(len(valid)):
         row = np.uint64(valid[at])
         column, line = math.floor((xs[row] - middle[0]) * per_cell), math.floor((ys[row] - middle[1]) * per_cell)
-        slots[at] = ((line << bits) + column & size - 1) + 1
+        slots[at] = (((line << bits) + column) & (size - 1)) + 1  # filling moves each start on to the next slot's
     for at in range(len(valid)):
         starts[slots[at] + np.uint64(1)] += 1
     total = 0
@@ -84,6 +85,7 @@ def _sorted_into_cells(
         total += starts[slot]
         starts[slot] = total
     held = total + starts[again + 1]
+    # The last batch of lanes may read past the rows, so there are points after them that are never nearest.
     points, rows = np.full((3, held + LANES), np.inf, np.float32), np.empty(held, np.int32)
     x, y, z = points[0], points[1], points[2]
     for at in range(len(valid)):
@@ -100,7 +102,7 @@ def _sorted_into_cells(
 @inlined
 def _run(starts: Numbers, bits: int, column: int, line: int, side: int) -> tuple[int, int]:
     """Return where the rows of one line of a block start and stop."""
-    slot = (line << bits) + column - side & (1 << 2 * bits) - 1
+    slot = ((line << bits) + column - side) & ((1 << 2 * bits) - 1)
     return int(starts[np.uint64(slot)]), int(starts[np.uint64(slot + 2 * side + 1)])
 
 
@@ -113,6 +115,8 @@ def _squared(key: int) -> float:
 def _search(
     ra: Floats,
     dec: Floats,
+    held_ra: Floats,
+    held_dec: Floats,
     first: int,
     xs: Floats,
     ys: Floats,
@@ -125,7 +129,8 @@ def _search(
 ) -> int:
     """Pair the rows from `first` on with the right rows that may be their nearest. Return the count of pairs."""
     held_x, held_y, held_z, held_rows, starts, middle, width, bits = cells
-    firsts = np.zeros(NUMBERS // LANES + 2 * _WIDEST_BLOCK + 1, np.int64)  # of each batch of lanes that is compared
+    # Where each batch of lanes began. A block with too many rows still compares one batch for each of its lines.
+    firsts = np.zeros(NUMBERS // LANES + 2 * _WIDEST_BLOCK + 1, np.int64)
     per_cell, reach, found = 1 / width, chord_of(radius), 0
     for at in range(len(xs)):
         row = np.uint64(first + at)
@@ -157,20 +162,22 @@ def _search(
         if (seen > NUMBERS) | (farthest >= covered):
             undecided[row] = True
         elif next_nearest > limit:
-            rows[np.uint64(found)], partners[np.uint64(found)] = (
-                row,
-                firsts[np.uint64((best & NUMBERS - 1) // LANES)] + (best & LANES - 1),
-            )
+            batch, lane = divmod(np.uint64(best & NUMBERS - 1), np.uint64(LANES))
+            rows[np.uint64(found)], partners[np.uint64(found)] = row, firsts[batch] + np.int64(lane)
             found += nearest <= limit
-        else:
-            ties = 0
+        else:  # float32 cannot tell which is nearest, so measure all that may be
+            ties, least = 0, np.inf
             for step in range(-side, side + 1):
                 start, stop = _run(starts, bits, column, line + step, side)
                 for place in range(start, stop):
-                    dx, dy, dz = held_x[place] - x, held_y[place] - y, held_z[place] - z
+                    dx, dy, dz, other = held_x[place] - x, held_y[place] - y, held_z[place] - z, held_rows[place]
                     if dx * dx + dy * dy + dz * dz <= limit:
-                        to, ties = found + min(ties, _MOST_TIES - 1), ties + 1
-                        rows[to], partners[to] = row, place
+                        distance = separation(ra[row], dec[row], held_ra[other], held_dec[other])
+                        distance = min(distance, radius) if distance <= radius + ROUNDING else np.nan
+                        if distance <= least:
+                            ties, least = 1 + ties * (distance == least), distance
+                            to = found + min(ties, _MOST_TIES) - 1
+                            rows[to], partners[to] = row, place
             undecided[row] = ties > _MOST_TIES
             found += 0 if ties > _MOST_TIES else ties
     for at in range(found):  # in a loop of their own, the cache misses overlap

@@ -13,6 +13,7 @@ from acid.arrays import distinct, floats, ints
 from acid.kernels import slices
 from acid.kernels.aggregate import brackets, group_by
 from acid.kernels.aggregate.brackets import Brackets
+from acid.kernels.aggregate.states import sizes
 from acid.kernels.hash.table import KeyIndex
 from acid.kernels.shuffle import exchange
 from acid.physical.operators.base import AnyOperator, Operator, Request, named
@@ -106,10 +107,12 @@ class Aggregate(Operator[nodes.Aggregate]):
         if index.groups.size > most:
             return None
         near, inside, arguments = {}, np.zeros(index.groups.size), self._sampled
+        largest = weight * sizes(index.groups).max(initial=0) * self.inputs[0].row_bytes
+        can_move = largest < self.resources.task_bytes / 2  # with room for the sample's error
         for name, call in self._unmerged.items():
             near[name] = Brackets.of(call, index, hashes, floats(sample[arguments.index(call.args[0])]))
             inside += near[name].inside
-            if inside.sum() > tuning().bracket_share * len(arguments) * len(sample):
+            if can_move and inside.sum() > tuning().bracket_share * len(arguments) * len(sample):
                 return None
         kept = inside * weight * _KEPT_BYTES
         if kept.max(initial=0) > self.resources.task_bytes:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from acid.catalog.memory import TableSource
-from acid.catalog.sources import TiledSource
+from acid.catalog.sources import Source, TiledSource
 from acid.io.filesystems import locations
 from acid.physical.operators.base import AnyOperator
 from acid.physical.operators.exchange import Exchange
@@ -32,7 +32,8 @@ def processes_win(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
     """Return whether they would save more time than they take to start. In doubt, the estimate favours threads."""
     held, start = sum(map(_gil_seconds, scans)), tuning().process_start_seconds
     may_stop_early = any(isinstance(node, Limit) for node in descendants(root.node))
-    if held <= start or may_stop_early or not _any_process_can_read(root, scans):
+    sources = (node.source for node in descendants(root.node) if isinstance(node, Scan))
+    if held <= start or may_stop_early or not all(map(_any_process_can_read, sources)):
         return False
     movers = (each for each in root.descendants() if isinstance(each, Exchange | Join))
     moved = _MOVED_BYTE * sum(rows.size for mover in movers for rows in mover.inputs)
@@ -40,11 +41,13 @@ def processes_win(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
     return held > start + _RESULT_BYTE * root.size + spread
 
 
-def _any_process_can_read(root: AnyOperator, scans: Sequence[TileReads]) -> bool:
-    """Return whether every row is in a local catalog or travels with its task. Others may be in this process alone."""
-    sources = (node.source for node in descendants(root.node) if isinstance(node, Scan))
-    roots = (tiles.root for scan in scans for tiles, _ in scan.files())
-    return all(isinstance(each, TiledSource | TableSource) for each in sources) and all(map(locations.is_local, roots))
+def _any_process_can_read(source: Source) -> bool:
+    """Return whether the rows are in a local catalog or travel with their task. Others may be in this process alone."""
+    if not isinstance(source, TiledSource):
+        return isinstance(source, TableSource)
+    return locations.is_local(source.tiles.root) and all(
+        locations.is_local(margin.tiles.root) for margin in source.margin_caches().usable
+    )
 
 
 def _gil_seconds(scan: TileReads) -> float:

@@ -28,7 +28,7 @@ _ALLOCATORS = {
 
 class Pool:
     def __init__(self, scheduler: str, security: Security, scratch: str, settings: Settings) -> None:
-        self._place = _place()
+        self._scratch, self._place = scratch, _place(scratch)
         self._modules = _modules()
         self._supervisor = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, *map(str, sys.path)],
@@ -46,10 +46,10 @@ class Pool:
         return self._supervisor.poll() is None
 
     def is_current(self) -> bool:
-        """Return whether the workers would still find the same files, and import the same code, as this process."""
+        """Return whether the workers would still find files, create them and import code as this process does."""
         before, self._modules = self._modules, _modules()
         reloaded = any(spec is not before.get(name, spec) for name, spec in self._modules.items())
-        if reloaded or self._place != _place():
+        if reloaded or self._place != _place(self._scratch):
             self._modules = before
             return False
         return True
@@ -59,8 +59,14 @@ class Pool:
         self._supervisor.wait()
 
 
-def _place() -> tuple[str, list[str]]:
-    return os.getcwd(), list(sys.path)
+def _place(scratch: str) -> tuple[str, list[str], int]:
+    """Return the working directory, the import path, and the mode that the umask gives a new directory."""
+    mode = 0
+    with suppress(OSError):  # a full disk need not stop a query
+        os.mkdir(probe := os.path.join(scratch, os.urandom(8).hex()))  # os.umask would change it for other threads
+        mode = os.stat(probe).st_mode
+        os.rmdir(probe)
+    return os.getcwd(), list(sys.path), mode
 
 
 def _modules() -> dict[str, object]:
