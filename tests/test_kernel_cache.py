@@ -6,7 +6,8 @@ from numba.core import config
 
 from acid.arrays import compiled
 from acid.io.parquet.pages import payoff
-from acid.kernel_cache import is_cached
+from acid.kernel_cache import _ingredients, is_cached
+from acid.kernels.spatial import crowd, simd
 from acid.tuning import Tuning, tuned
 
 KERNEL = """
@@ -53,6 +54,12 @@ def test_an_edit_to_another_file_compiles_the_kernel_again(run):
     assert run() == (20, True)
     assert run(factor=3) == (30, False)
     assert run(operator="+") == (12, False)
+
+
+def test_the_code_of_an_intrinsic_is_part_of_a_kernels_key(monkeypatch):
+    before = list(_ingredients(crowd._search, (), set()))
+    monkeypatch.setattr(simd, "_FARTHEST", 0)  # which only an intrinsic uses
+    assert list(_ingredients(crowd._search, (), set())) != before
 
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
