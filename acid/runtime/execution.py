@@ -101,7 +101,7 @@ class Execution:
         if isinstance(plan, Limit) and plan.count == 0:
             return
         eager = paced or isinstance(plan, Limit)
-        self.may_start_processes = not eager
+        self.may_start_processes = not paced
         with self.planning(replace(sized_for(plan, self.resources), starts_small=paced)) as planner:
             last = planner.streamed(planner.build(plan))
         with closing(self._tables(last, eager=eager)) as partitions:

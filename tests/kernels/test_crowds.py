@@ -65,7 +65,7 @@ def test_a_block_may_lie_across_the_end_of_the_table():
     rng = np.random.default_rng(5)
     left, right = (np.array(skies.scattered(rng, np.full(n, 30.0), np.full(n, 10.0), 8)) for n in (3000, 200))
     right[:, 100] = 30, 10
-    assert len(check_nearest(left, right, skies.distances(*left, *right), 20, 1.5)) < 5
+    assert not len(check_nearest(left, right, skies.distances(*left, *right), 20, 1.5))
 
 
 @pytest.mark.parametrize("dec", [0.0, 90.0])

@@ -63,9 +63,14 @@ def nearest(
     undecided, found = np.zeros(len(left[0]), bool), 0
     for first in range(0, len(left[0]), _BATCH):
         own = axes(*(side[first : first + _BATCH] for side in left))
-        listed = _search(*left, *right, first, own[a], own[b], own[c], cells, radius, i[found:], j[found:], undecided)
+        listed = _search(*left, right, first, own[a], own[b], own[c], cells, radius, i[found:], j[found:], undecided)
         found += measure(*left, *right, radius, i[found:][:listed], j[found:], distances[found:])
     return (i[:found], j[:found], distances[:found]), np.flatnonzero(undecided)
+
+
+@inlined
+def _slot(column: int, line: int, bits: int) -> int:
+    return ((line << bits) + column) & ((1 << 2 * bits) - 1)
 
 
 @compiled
@@ -77,7 +82,7 @@ def _sorted_into_cells(
     for at in range(len(valid)):
         row = np.uint64(valid[at])
         column, line = math.floor((xs[row] - middle[0]) * per_cell), math.floor((ys[row] - middle[1]) * per_cell)
-        slots[at] = (((line << bits) + column) & (size - 1)) + 1  # filling moves each start on to the next slot's
+        slots[at] = _slot(column, line, bits) + 1  # filling moves each start on to the next slot's
     for at in range(len(valid)):
         starts[slots[at] + np.uint64(1)] += 1
     total = 0
@@ -102,7 +107,7 @@ def _sorted_into_cells(
 @inlined
 def _run(starts: Numbers, bits: int, column: int, line: int, side: int) -> tuple[int, int]:
     """Return where the rows of one line of a block start and stop."""
-    slot = ((line << bits) + column - side) & ((1 << 2 * bits) - 1)
+    slot = _slot(column - side, line, bits)
     return int(starts[np.uint64(slot)]), int(starts[np.uint64(slot + 2 * side + 1)])
 
 
@@ -112,11 +117,40 @@ def _squared(key: int) -> float:
 
 
 @compiled
+def _measured_nearest(
+    cells: _Cells,
+    block: tuple[int, int, int],
+    point: tuple[np.float32, np.float32, np.float32],
+    limit: float,
+    position: tuple[float, float],
+    right: tuple[Floats, Floats],
+    radius: float,
+    places: Ints,
+) -> int:
+    """Measure a block's rows that seem within the squared chord `limit`, and return how many tie for the nearest.
+
+    The first _MOST_TIES entries of `places` get where those are in `cells`.
+    """
+    (column, line, side), ties, least = block, 0, np.inf
+    for step in range(-side, side + 1):
+        start, stop = _run(cells.starts, cells.bits, column, line + step, side)
+        for place in range(start, stop):
+            dx, dy, dz = cells.x[place] - point[0], cells.y[place] - point[1], cells.z[place] - point[2]
+            if dx * dx + dy * dy + dz * dz > limit:
+                continue
+            apart = separation(position[0], position[1], right[0][cells.rows[place]], right[1][cells.rows[place]])
+            distance = min(apart, radius)
+            if apart <= radius + ROUNDING and distance <= least:
+                ties, least = 1 + ties * (distance == least), distance
+                places[min(ties, _MOST_TIES) - 1] = place
+    return ties
+
+
+@compiled
 def _search(
     ra: Floats,
     dec: Floats,
-    held_ra: Floats,
-    held_dec: Floats,
+    right: tuple[Floats, Floats],
     first: int,
     xs: Floats,
     ys: Floats,
@@ -166,18 +200,9 @@ def _search(
             rows[np.uint64(found)], partners[np.uint64(found)] = row, firsts[batch] + np.int64(lane)
             found += nearest <= limit
         else:  # float32 cannot tell which is nearest, so measure all that may be
-            ties, least = 0, np.inf
-            for step in range(-side, side + 1):
-                start, stop = _run(starts, bits, column, line + step, side)
-                for place in range(start, stop):
-                    dx, dy, dz, other = held_x[place] - x, held_y[place] - y, held_z[place] - z, held_rows[place]
-                    if dx * dx + dy * dy + dz * dz <= limit:
-                        distance = separation(ra[row], dec[row], held_ra[other], held_dec[other])
-                        distance = min(distance, radius) if distance <= radius + ROUNDING else np.nan
-                        if distance <= least:
-                            ties, least = 1 + ties * (distance == least), distance
-                            to = found + min(ties, _MOST_TIES) - 1
-                            rows[to], partners[to] = row, place
+            block, position = (column, line, side), (ra[row], dec[row])
+            ties = _measured_nearest(cells, block, (x, y, z), limit, position, right, radius, partners[found:])
+            rows[found : found + min(ties, _MOST_TIES)] = row
             undecided[row] = ties > _MOST_TIES
             found += 0 if ties > _MOST_TIES else ties
     for at in range(found):  # in a loop of their own, the cache misses overlap
